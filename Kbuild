@@ -1,0 +1,52 @@
+# SPDX-License-Identifier: GPL-2.0
+
+# A crate is named after its root file.
+rxe	:= drivers/infiniband/sw/rxe/rxe
+roce	:= drivers/infiniband/sw/roce/roce
+rdma	:= drivers/infiniband/rust/rdma
+sys	:= drivers/infiniband/rust/rdma_sys
+helpers	:= drivers/infiniband/rust/helpers
+
+obj-m := rdma_rxe.o
+rdma_rxe-y := $(rxe).o $(roce).o $(rdma).o $(sys).o $(helpers).o
+
+ccflags-y := -I$(src)/include
+# The helpers' prototypes are the generated Rust ones.
+CFLAGS_REMOVE_$(helpers).o := -Wmissing-prototypes -Wmissing-declarations
+
+RUSTFLAGS_$(sys).o  := --emit=metadata=$(obj)/librdma_sys.rmeta
+RUSTFLAGS_$(roce).o := --emit=metadata=$(obj)/libroce.rmeta
+RUSTFLAGS_$(rdma).o := --emit=metadata=$(obj)/librdma.rmeta -L $(obj) --extern rdma_sys
+RUSTFLAGS_$(rxe).o  := -L $(obj) --extern rdma --extern roce
+
+$(obj)/$(sys).o:  $(obj)/rdma_sys_generated.rs
+$(obj)/$(rdma).o: $(obj)/$(sys).o
+$(obj)/$(rxe).o:  $(obj)/$(rdma).o $(obj)/$(roce).o
+
+export RDMA_SYS_GENERATED := $(abspath $(obj))/rdma_sys_generated.rs
+
+bindgen-lists := $(addprefix $(src)/drivers/infiniband/rust/bindgen/,kernel verbs net)
+bindgen-arch-x86   := x86_64
+bindgen-arch-arm64 := aarch64
+bindgen-arch := $(or $(bindgen-arch-$(SRCARCH)),$(UTS_MACHINE))
+
+# libclang does not know every option of gcc, so pass only those that shape types.
+bindgen-cflags = $(NOSTDINC_FLAGS) $(LINUXINCLUDE) $(ccflags-y) \
+	-include $(srctree)/include/linux/compiler_types.h \
+	$(filter -D% -std=% -fms-% -funsigned-char -fshort-wchar -m%-endian, \
+		 $(KBUILD_CPPFLAGS) $(KBUILD_CFLAGS)) \
+	--target=$(bindgen-arch)-linux-gnu -w -fno-builtin -Wp,-MMD,$(depfile) \
+	-DMODULE -D__BINDGEN__ -DKBUILD_MODNAME='"rdma_rxe"' -DKBUILD_BASENAME='"helpers"'
+
+quiet_cmd_bindgen = BINDGEN $@
+      cmd_bindgen = $(BINDGEN) $< -o $@ --rust-target 1.85 --use-core --ctypes-prefix kernel::ffi \
+	--no-layout-tests --no-derive-debug --no-prepend-enum-name \
+	$(shell grep -E '^--(opaque-type|blocklist-type|no-doc)' $(srctree)/rust/bindgen_parameters) \
+	$(shell sed -nE "s/^[[:alnum:]_].*/--allowlist-item '&'/p" $(bindgen-lists)) \
+	-- $(bindgen-cflags)
+
+targets += rdma_sys_generated.rs
+clean-files += *.rmeta
+
+$(obj)/rdma_sys_generated.rs: $(src)/$(helpers).c FORCE
+	$(call if_changed_dep,bindgen)

@@ -1,0 +1,10 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Inline functions and macros that Rust cannot call, wrapped as rs_*().
+ * This file is also bindgen's input.
+ */
+
+#include "helpers/kernel.c"
+#include "helpers/net.c"
+#include "helpers/trace.c"
+#include "helpers/verbs.c"

@@ -1,0 +1,154 @@
+// SPDX-License-Identifier: GPL-2.0
+
+#include <linux/crc32.h>
+#include <linux/hrtimer.h>
+#include <linux/libnvdimm.h>
+#include <linux/mm.h>
+#include <linux/random.h>
+#include <linux/ratelimit.h>
+#include <linux/sched/mm.h>
+#include <linux/spinlock.h>
+#include <linux/vmalloc.h>
+#include <linux/wait_bit.h>
+#include <linux/workqueue.h>
+#include <linux/xarray.h>
+
+const unsigned int RS_FOLL_WRITE = FOLL_WRITE;
+const unsigned int RS_FOLL_NOFAULT = FOLL_NOFAULT;
+const int RS_HZ = HZ;
+
+void rs_spin_lock_bh(spinlock_t *lock)
+{
+	spin_lock_bh(lock);
+}
+
+int rs_spin_trylock_bh(spinlock_t *lock)
+{
+	return spin_trylock_bh(lock);
+}
+
+void rs_spin_unlock_bh(spinlock_t *lock)
+{
+	spin_unlock_bh(lock);
+}
+
+void rs_rwlock_init(rwlock_t *lock)
+{
+	rwlock_init(lock);
+}
+
+void rs_read_lock_bh(rwlock_t *lock)
+{
+	read_lock_bh(lock);
+}
+
+void rs_read_unlock_bh(rwlock_t *lock)
+{
+	read_unlock_bh(lock);
+}
+
+void rs_write_lock_bh(rwlock_t *lock)
+{
+	write_lock_bh(lock);
+}
+
+void rs_write_unlock_bh(rwlock_t *lock)
+{
+	write_unlock_bh(lock);
+}
+
+void rs_wait_var_event(void *var, bool (*condition)(void *var))
+{
+	wait_var_event(var, condition(var));
+}
+
+void rs_cond_resched(void)
+{
+	cond_resched();
+}
+
+void rs_xa_init_alloc(struct xarray *xa)
+{
+	xa_init_flags(xa, XA_FLAGS_ALLOC | XA_FLAGS_LOCK_IRQ);
+}
+
+unsigned long rs_xa_lock_irqsave(struct xarray *xa)
+{
+	unsigned long flags;
+
+	xa_lock_irqsave(xa, flags);
+	return flags;
+}
+
+void rs_xa_unlock_irqrestore(struct xarray *xa, unsigned long flags)
+{
+	xa_unlock_irqrestore(xa, flags);
+}
+
+int rs_xa_err(void *entry)
+{
+	return xa_err(entry);
+}
+
+void *rs_xa_first(struct xarray *xa, unsigned long *index)
+{
+	return xa_find(xa, index, ULONG_MAX, XA_PRESENT);
+}
+
+struct workqueue_struct *rs_alloc_workqueue(const char *name, unsigned int flags)
+{
+	return alloc_workqueue("%s", flags, 0, name);
+}
+
+void rs_ratelimit_state_init(struct ratelimit_state *state, int interval, int burst)
+{
+	ratelimit_state_init(state, interval, burst);
+}
+
+void *rs_vzalloc_account(unsigned long size)
+{
+	return __vmalloc(size, GFP_KERNEL_ACCOUNT | __GFP_ZERO | __GFP_NOWARN |
+			       __GFP_RETRY_MAYFAIL);
+}
+
+void rs_vm_flags_set_dontexpand(struct vm_area_struct *vma)
+{
+	vm_flags_set(vma, VM_DONTEXPAND | VM_DONTDUMP);
+}
+
+void *rs_page_address(struct page *page)
+{
+	return page_address(page);
+}
+
+void rs_arch_wb_cache_pmem(void *address, size_t size)
+{
+	arch_wb_cache_pmem(address, size);
+}
+
+struct mm_struct *rs_mmgrab_current(void)
+{
+	if (current->mm)
+		mmgrab(current->mm);
+	return current->mm;
+}
+
+void rs_mmdrop(struct mm_struct *mm)
+{
+	mmdrop(mm);
+}
+
+bool rs_mmget_not_zero(struct mm_struct *mm)
+{
+	return mmget_not_zero(mm);
+}
+
+int rs_mmap_read_lock_killable(struct mm_struct *mm)
+{
+	return mmap_read_lock_killable(mm);
+}
+
+void rs_mmap_read_unlock(struct mm_struct *mm)
+{
+	mmap_read_unlock(mm);
+}

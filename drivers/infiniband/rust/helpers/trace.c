@@ -1,0 +1,26 @@
+// SPDX-License-Identifier: GPL-2.0
+
+#ifndef __BINDGEN__
+#define CREATE_TRACE_POINTS
+#endif
+#include <trace/events/rdma_rxe.h>
+
+void rs_trace_rxe_packet(const char *device, u32 qpn, bool sent, u8 opcode, u32 psn, u32 length)
+{
+	trace_rxe_packet(device, qpn, sent, opcode, psn, length);
+}
+
+void rs_trace_rxe_completion(const char *device, u32 qpn, u32 opcode, u32 status, u32 length)
+{
+	trace_rxe_completion(device, qpn, opcode, status, length);
+}
+
+void rs_trace_rxe_qp_state(const char *device, u32 qpn, u32 from, u32 to)
+{
+	trace_rxe_qp_state(device, qpn, from, to);
+}
+
+void rs_trace_rxe_path_change(const char *device, u32 qpn, const char *path)
+{
+	trace_rxe_path_change(device, qpn, path);
+}

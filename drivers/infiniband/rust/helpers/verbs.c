@@ -1,0 +1,71 @@
+// SPDX-License-Identifier: GPL-2.0
+
+#include <rdma/ib_addr.h>
+#include <rdma/ib_cache.h>
+#include <rdma/ib_mad.h>
+#include <rdma/ib_pma.h>
+#include <rdma/ib_umem.h>
+#include <rdma/ib_verbs.h>
+#include <rdma/rdma_netlink.h>
+#include <rdma/restrack.h>
+#include <rdma/uverbs_ioctl.h>
+#include <uapi/rdma/rdma_user_rxe.h>
+
+const u32 RS_RDMA_CORE_PORT_IBA_ROCE_UDP_ENCAP = RDMA_CORE_PORT_IBA_ROCE_UDP_ENCAP;
+const u32 RS_IB_QP_ATTR_STANDARD_BITS = IB_QP_ATTR_STANDARD_BITS;
+
+struct net *rs_ib_netdev_net(const struct net_device *netdev)
+{
+	return dev_net(netdev);
+}
+
+bool rs_ib_device_try_get(struct ib_device *device)
+{
+	return ib_device_try_get(device);
+}
+
+struct ib_device *rs_rdma_device_to_ibdev(struct device *device)
+{
+	return rdma_device_to_ibdev(device);
+}
+
+struct ib_ucontext *rs_ib_udata_context(struct ib_udata *udata)
+{
+	return rdma_udata_to_uverbs_attr_bundle(udata)->context;
+}
+
+struct ib_umem *rs_ib_umem_get_va(struct ib_device *device, unsigned long address, size_t size,
+				  int access)
+{
+	return ib_umem_get_va(device, address, size, access);
+}
+
+bool rs_ib_access_writable(int access)
+{
+	return ib_access_writable(access);
+}
+
+struct scatterlist *rs_sg_next(struct scatterlist *sg)
+{
+	return sg_next(sg);
+}
+
+void *rs_sg_virt(struct scatterlist *sg)
+{
+	return sg_virt(sg);
+}
+
+struct nlattr *rs_nla_nest_start_driver(struct sk_buff *message)
+{
+	return nla_nest_start(message, RDMA_NLDEV_ATTR_DRIVER);
+}
+
+void rs_nla_nest_end(struct sk_buff *message, struct nlattr *start)
+{
+	nla_nest_end(message, start);
+}
+
+void rs_nla_nest_cancel(struct sk_buff *message, struct nlattr *start)
+{
+	nla_nest_cancel(message, start);
+}

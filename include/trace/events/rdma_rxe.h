@@ -1,0 +1,97 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+#undef TRACE_SYSTEM
+#define TRACE_SYSTEM rdma_rxe
+
+#if !defined(_TRACE_RDMA_RXE_H) || defined(TRACE_HEADER_MULTI_READ)
+#define _TRACE_RDMA_RXE_H
+
+#include <linux/tracepoint.h>
+#include <rdma/ib_verbs.h>
+
+#define show_qp_state(state)						\
+	__print_symbolic(state, { 0, "RESET" }, { 1, "INIT" }, { 2, "RTR" },	\
+			 { 3, "RTS" }, { 4, "SQD" }, { 5, "SQE" }, { 6, "ERR" })
+
+TRACE_EVENT(rxe_packet,
+	TP_PROTO(const char *device, u32 qpn, bool sent, u8 opcode, u32 psn, u32 length),
+	TP_ARGS(device, qpn, sent, opcode, psn, length),
+	TP_STRUCT__entry(
+		__string(device, device)
+		__field(u32, qpn)
+		__field(u32, psn)
+		__field(u32, length)
+		__field(bool, sent)
+		__field(u8, opcode)
+	),
+	TP_fast_assign(
+		__assign_str(device);
+		__entry->qpn = qpn;
+		__entry->psn = psn;
+		__entry->length = length;
+		__entry->sent = sent;
+		__entry->opcode = opcode;
+	),
+	TP_printk("%s qpn=%u %s opcode=0x%02x psn=%u length=%u", __get_str(device), __entry->qpn,
+		  __entry->sent ? "sent" : "received", __entry->opcode, __entry->psn,
+		  __entry->length)
+);
+
+TRACE_EVENT(rxe_completion,
+	TP_PROTO(const char *device, u32 qpn, u32 opcode, u32 status, u32 length),
+	TP_ARGS(device, qpn, opcode, status, length),
+	TP_STRUCT__entry(
+		__string(device, device)
+		__field(u32, qpn)
+		__field(u32, opcode)
+		__string(status, ib_wc_status_msg(status))
+		__field(u32, length)
+	),
+	TP_fast_assign(
+		__assign_str(device);
+		__entry->qpn = qpn;
+		__entry->opcode = opcode;
+		__assign_str(status);
+		__entry->length = length;
+	),
+	TP_printk("%s qpn=%u opcode=%u status=\"%s\" length=%u", __get_str(device), __entry->qpn,
+		  __entry->opcode, __get_str(status), __entry->length)
+);
+
+TRACE_EVENT(rxe_qp_state,
+	TP_PROTO(const char *device, u32 qpn, u32 from, u32 to),
+	TP_ARGS(device, qpn, from, to),
+	TP_STRUCT__entry(
+		__string(device, device)
+		__field(u32, qpn)
+		__field(u32, from)
+		__field(u32, to)
+	),
+	TP_fast_assign(
+		__assign_str(device);
+		__entry->qpn = qpn;
+		__entry->from = from;
+		__entry->to = to;
+	),
+	TP_printk("%s qpn=%u %s -> %s", __get_str(device), __entry->qpn,
+		  show_qp_state(__entry->from), show_qp_state(__entry->to))
+);
+
+TRACE_EVENT(rxe_path_change,
+	TP_PROTO(const char *device, u32 qpn, const char *path),
+	TP_ARGS(device, qpn, path),
+	TP_STRUCT__entry(
+		__string(device, device)
+		__field(u32, qpn)
+		__string(path, path)
+	),
+	TP_fast_assign(
+		__assign_str(device);
+		__entry->qpn = qpn;
+		__assign_str(path);
+	),
+	TP_printk("%s qpn=%u %s", __get_str(device), __entry->qpn, __get_str(path))
+);
+
+#endif /* _TRACE_RDMA_RXE_H */
+
+#include <trace/define_trace.h>
