@@ -1,0 +1,223 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the transport needs from its surroundings.
+//!
+//! Send requests are named by a free-running index, which is 0 for the first one after RESET.
+//!
+//! A method that returns a [`Fault`] may return [`Fault::WOULD_BLOCK`] if it has done nothing that
+//! cannot be done again. The transport then stops, and repeats the call when it is next run.
+
+use crate::{
+    wire::Headers, Access, Atomic, Cause, Count, Delivery, Fault, Flush, Psn, Range, Reply,
+    Request, Rkey, Slot, Status,
+};
+
+/// A received packet whose ICRC and source address are right.
+#[derive(Clone, Debug)]
+pub struct Packet<P> {
+    /// Its transport headers.
+    pub headers: Headers,
+    /// The length of its payload, without padding.
+    pub len: u32,
+    /// Its IP header said "congestion experienced".
+    pub congested: bool,
+    /// The host's handle on the payload.
+    pub payload: P,
+}
+
+/// Where the payload of an outgoing packet comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    /// There is no payload.
+    None,
+    /// The buffers or inline data of a send request. Every SEND and WRITE packet names its
+    /// request, even an empty one, so a UD packet leads to its address handle.
+    Request {
+        /// The request.
+        index: u32,
+        /// The offset in its message.
+        offset: u32,
+        /// The number of bytes.
+        len: u32,
+    },
+    /// Memory that the peer reads, never empty. The key must still grant [`Access::READ`].
+    Remote(Range),
+}
+
+impl Source {
+    /// The length of the payload.
+    #[inline]
+    pub const fn payload_len(&self) -> u32 {
+        match *self {
+            Self::None => 0,
+            Self::Request { len, .. } | Self::Remote(Range { len, .. }) => len,
+        }
+    }
+}
+
+/// Where the payload of an incoming packet goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sink {
+    /// The buffers of the current receive, which are long enough.
+    Receive {
+        /// The offset in the buffers.
+        offset: u32,
+    },
+    /// The buffers of a READ request, which are long enough.
+    Request {
+        /// The request.
+        index: u32,
+        /// The offset in the buffers.
+        offset: u32,
+    },
+    /// Memory that the peer writes. The key must still grant [`Access::WRITE`].
+    Remote {
+        /// The region or window.
+        rkey: Rkey,
+        /// The address of the first byte.
+        address: u64,
+        /// This ends the WRITE: store its last byte after all others, with release ordering.
+        last: bool,
+    },
+}
+
+/// An affiliated asynchronous event, numbered as in `enum ib_event_type`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Event {
+    /// The QP failed, and no completion says why.
+    Fatal = 1,
+    /// The peer sent an invalid request.
+    RequestError = 2,
+    /// The peer broke a protection rule.
+    AccessError = 3,
+    /// The first packet reached a connected QP in RTR.
+    Established = 4,
+    /// The send queue has drained.
+    SqDrained = 5,
+    /// A QP in error will take nothing more from its shared receive queue.
+    LastWqeReached = 16,
+}
+
+/// The two PSN sequences that reach a QP.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lane {
+    /// The peer's requests.
+    Requests = 0,
+    /// The peer's responses to our READs and atomic operations.
+    Responses = 1,
+}
+
+/// Access to registered memory. Nothing is placed for an empty payload.
+pub trait Memory {
+    /// A handle on the payload of a received packet.
+    type Payload;
+
+    /// Checks that the peer may access all of `range`, which is not empty.
+    fn check(&mut self, range: Range, access: Access) -> Result<(), Fault>;
+
+    /// Copies the whole payload of `packet` to `sink`.
+    fn place(&mut self, sink: Sink, packet: &Packet<Self::Payload>) -> Result<(), Fault>;
+
+    /// Writes the network header of `packet` to the first 40 bytes of the current receive.
+    fn place_grh(&mut self, packet: &Packet<Self::Payload>) -> Result<(), Fault>;
+
+    /// Writes the result of atomic request `index` to its buffer, in the host's byte order.
+    fn place_atomic(&mut self, index: u32, original: u64) -> Result<(), Fault>;
+
+    /// Checks the key for [`Access::ATOMIC`], changes an aligned word and returns its old value.
+    fn atomic(&mut self, word: Range, atomic: Atomic) -> Result<u64, Fault>;
+
+    /// Checks the key for [`Access::WRITE`] and stores an aligned word with release ordering.
+    fn atomic_write(&mut self, word: Range, value: [u8; 8]) -> Result<(), Fault>;
+
+    /// Checks the key for [`Flush::access`] and flushes `range` or its whole region.
+    fn flush(&mut self, range: Range, flush: Flush) -> Result<(), Fault>;
+
+    /// Invalidates a key at the peer's request.
+    fn invalidate(&mut self, rkey: Rkey) -> Result<(), Fault>;
+
+    /// Carries out the [`Local`](crate::Local) request `index`. Once done, it is never repeated.
+    fn execute(&mut self, index: u32) -> Result<(), Fault>;
+}
+
+/// The work queues and their completion queues.
+pub trait Queues: Memory {
+    /// Reads send request `index`, if it has been posted.
+    ///
+    /// Indices are asked for in order, and each until it is there. A fault becomes an error
+    /// completion once all earlier requests have completed. The local buffers of a READ or an
+    /// atomic operation should be checked here, before the peer acts on it.
+    fn fetch(&mut self, index: u32) -> Option<Result<Request, Fault>>;
+
+    /// The transport's storage for request `index`, from when it is fetched until it completes.
+    fn slot(&mut self, index: u32) -> Option<&mut Slot>;
+
+    /// Completes request `index`, the oldest. It has been fetched, perhaps with a fault.
+    fn complete_send(&mut self, index: u32, status: Status);
+
+    /// Makes the next posted receive the current one, and returns the length of its buffers.
+    ///
+    /// It stays current until it is completed, even if it was malformed, or the QP is reset.
+    fn take_receive(&mut self) -> Option<Result<u32, Fault>>;
+
+    /// How many receives are posted and not yet taken. Not asked of a shared receive queue.
+    fn posted_receives(&mut self) -> u32;
+
+    /// Completes the current receive with success. `last` is the message's last packet.
+    fn complete_receive(&mut self, delivery: &Delivery, last: &Packet<Self::Payload>);
+
+    /// Completes the current receive with an error.
+    fn fail_receive(&mut self, status: Status);
+}
+
+/// The way out.
+pub trait Wire {
+    /// Sends one packet, or adds it to a train that leaves when the transport returns.
+    ///
+    /// A fault is about the source, the address handle or a path that can never work. A packet
+    /// that is merely lost, for want of a buffer or a route, counts as sent. A UC or UD request
+    /// completes as soon as this returns, so its payload must have been copied by then.
+    fn transmit(&mut self, headers: &Headers, source: Source) -> Result<(), Fault>;
+
+    /// The peer has been silent for several round trips: the next hop may have changed.
+    fn stalled(&mut self);
+
+    /// The peer has acknowledged something new, so the next hop is right.
+    fn confirmed(&mut self);
+}
+
+/// Storage that only an RC QP uses.
+pub trait Store: Memory {
+    /// Keeps a packet that came before its turn, unless there is no room.
+    ///
+    /// The packets in a lane have different PSNs, all within [`MAX_WINDOW`](crate::MAX_WINDOW) of
+    /// one another. A refused packet is sent again by the peer.
+    fn keep(&mut self, lane: Lane, packet: &Packet<Self::Payload>) -> bool;
+
+    /// Hands back a kept packet. It is always the earliest of its lane.
+    fn take(&mut self, lane: Lane, psn: Psn) -> Option<Packet<Self::Payload>>;
+
+    /// Drops all packets of a lane.
+    fn clear(&mut self, lane: Lane);
+
+    /// The responder's record of recent READs and atomic operations: as many entries as
+    /// [`reply_slots`](crate::reply_slots) asks for, from RTR on.
+    fn replies(&mut self) -> &mut [Reply];
+}
+
+/// What the transport has to tell.
+pub trait Observer {
+    /// Adds one to a counter.
+    fn count(&mut self, count: Count);
+
+    /// Raises an asynchronous event.
+    fn event(&mut self, event: Event);
+
+    /// The QP is entering the error state or SQE. Called before any completion that shows it.
+    fn failed(&mut self, cause: &Cause);
+}
+
+/// Everything that a [`Qp`](crate::Qp) needs.
+pub trait Host: Queues + Wire + Store + Observer {}
+
+impl<T: Queues + Wire + Store + Observer> Host for T {}

@@ -1,0 +1,159 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The invariant CRC (annex A17.3.3).
+//!
+//! The ICRC is a CRC-32 of eight bytes of ones, the IP and UDP headers and the UDP payload, with
+//! ones in place of every field that a router may change. A CRC is linear, so all of that but the
+//! UDP payload folds into a seed. A [`Prefix`] is worked out once for all packets of one flow and
+//! length; each packet then costs three table look-ups and one pass over its bytes, just as they
+//! are on the wire:
+//!
+//! ```text
+//! icrc = finish(crc32_le(prefix.seed(ip_id, packet[4]), packet[..packet.len() - 4]))
+//! ```
+//!
+//! `crc32_le` is the kernel's: reflected, with no inversion before or after.
+
+use crate::wire::{ICRC_LEN, UDP_PORT};
+
+const POLYNOMIAL: u32 = 0xedb8_8320;
+const UDP: u8 = 17;
+const UDP_LEN: u16 = 8;
+const IPV4_LEN: u16 = 20;
+
+/// The offset in the BTH of the byte with the congestion bits, which the ICRC masks.
+pub const VARIANT_BYTE: usize = 4;
+
+/// The CRC register after `bytes` zero bytes or, if negative, that many bytes earlier.
+const fn shift(mut crc: u32, bytes: i32) -> u32 {
+    let mut bits = bytes.unsigned_abs().wrapping_mul(8);
+    while bits > 0 {
+        crc = match (bytes > 0, crc & 1, crc >> 31) {
+            (true, 0, _) => crc >> 1,
+            (true, _, _) => (crc >> 1) ^ POLYNOMIAL,
+            (false, _, 0) => crc << 1,
+            (false, _, _) => ((crc ^ POLYNOMIAL) << 1) | 1,
+        };
+        bits = bits.wrapping_sub(1);
+    }
+    crc
+}
+
+/// What each value of a byte adds to the CRC register, a fixed distance from the byte's start.
+struct Table([u32; 256]);
+
+impl Table {
+    const fn new(distance: i32) -> Self {
+        let mut table = [0; 256];
+        let mut rest: &mut [u32] = &mut table;
+        while let [before @ .., entry] = rest {
+            *entry = shift(before.len() as u32, distance);
+            rest = before;
+        }
+        Self(table)
+    }
+
+    #[inline]
+    fn get(&self, byte: u8) -> u32 {
+        self.0.get(usize::from(byte)).copied().unwrap_or(0)
+    }
+}
+
+static WORD: [Table; 4] = [Table::new(4), Table::new(3), Table::new(2), Table::new(1)];
+/// The IPv4 identification starts 24 bytes before the BTH.
+static ID: [Table; 2] = [Table::new(24), Table::new(23)];
+static VARIANT: Table = Table::new(-(VARIANT_BYTE as i32));
+
+/// The CRC register after the eight bytes of ones that stand for InfiniBand's local route header.
+const START: u32 = shift(shift(0, 4) ^ u32::MAX, 4);
+
+fn absorb(mut crc: u32, mut bytes: &[u8]) -> u32 {
+    while let Some((word, rest)) = bytes.split_first_chunk() {
+        let [a, b, c, d] = (crc ^ u32::from_le_bytes(*word)).to_le_bytes();
+        crc = WORD[0].get(a) ^ WORD[1].get(b) ^ WORD[2].get(c) ^ WORD[3].get(d);
+        bytes = rest;
+    }
+    crc
+}
+
+/// The CRC of the masked IP and UDP headers of all packets of one flow and one length.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Prefix {
+    crc: u32,
+    /// All ones for IPv4; IPv6 has no identification.
+    id_mask: u16,
+}
+
+impl Prefix {
+    /// For unfragmented IPv4 packets without options whose UDP payload, ICRC included, is
+    /// `packet_len` bytes long. `flags` is the header's flags and offset field: 0x4000 for DF.
+    pub fn ipv4(
+        source: &[u8; 4],
+        destination: &[u8; 4],
+        flags: u16,
+        source_port: u16,
+        packet_len: u16,
+    ) -> Self {
+        let udp_len = packet_len.wrapping_add(UDP_LEN);
+        let [l0, l1] = udp_len.wrapping_add(IPV4_LEN).to_be_bytes();
+        let [f0, f1] = flags.to_be_bytes();
+        let fixed = [0x45, 0xff, l0, l1, 0, 0, f0, f1, 0xff, UDP, 0xff, 0xff];
+        Self {
+            crc: Self::crc([&fixed, source, destination], source_port, udp_len),
+            id_mask: u16::MAX,
+        }
+    }
+
+    /// For IPv6 packets without extension headers whose UDP payload, ICRC included, is
+    /// `packet_len` bytes long.
+    pub fn ipv6(
+        source: &[u8; 16],
+        destination: &[u8; 16],
+        source_port: u16,
+        packet_len: u16,
+    ) -> Self {
+        let udp_len = packet_len.wrapping_add(UDP_LEN);
+        let [l0, l1] = udp_len.to_be_bytes();
+        let fixed = [0x6f, 0xff, 0xff, 0xff, l0, l1, UDP, 0xff];
+        Self {
+            crc: Self::crc([&fixed, source, destination], source_port, udp_len),
+            id_mask: 0,
+        }
+    }
+
+    fn crc(ip: [&[u8]; 3], source_port: u16, udp_len: u16) -> u32 {
+        let [s0, s1] = source_port.to_be_bytes();
+        let [d0, d1] = UDP_PORT.to_be_bytes();
+        let [l0, l1] = udp_len.to_be_bytes();
+        let crc = ip.into_iter().fold(START, absorb);
+        absorb(crc, &[s0, s1, d0, d1, l0, l1, 0xff, 0xff])
+    }
+
+    /// The value with which to start a CRC of the unmasked packet, from its BTH to its padding.
+    ///
+    /// `id` is the IPv4 identification, ignored for IPv6. `variant` is the packet's byte at
+    /// [`VARIANT_BYTE`].
+    #[inline]
+    pub fn seed(self, id: u16, variant: u8) -> u32 {
+        let [high, low] = (id & self.id_mask).to_be_bytes();
+        self.crc ^ ID[0].get(high) ^ ID[1].get(low) ^ VARIANT.get(!variant)
+    }
+
+    /// The ICRC of a contiguous `packet`, from its BTH to its padding.
+    #[inline]
+    pub fn icrc(
+        self,
+        id: u16,
+        packet: &[u8],
+        crc32_le: impl FnOnce(u32, &[u8]) -> u32,
+    ) -> [u8; ICRC_LEN] {
+        let variant = packet.get(VARIANT_BYTE).copied().unwrap_or(0);
+        finish(crc32_le(self.seed(id, variant), packet))
+    }
+}
+
+/// The bytes that end a packet, given the CRC of all before them.
+#[inline]
+pub const fn finish(crc: u32) -> [u8; ICRC_LEN] {
+    (!crc).to_le_bytes()
+}

@@ -1,0 +1,81 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Packet sequence numbers.
+
+use core::fmt;
+
+const MASK: u32 = 0xff_ffff;
+
+/// A 24-bit packet sequence number. PSNs wrap, so they have distances but no order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Psn(u32);
+
+impl Psn {
+    /// Takes the low 24 bits of `value`.
+    #[inline]
+    pub const fn new(value: u32) -> Self {
+        Self(value & MASK)
+    }
+
+    /// The number itself.
+    #[inline]
+    pub const fn get(self) -> u32 {
+        self.0
+    }
+
+    /// The PSN `packets` later.
+    #[inline]
+    pub const fn plus(self, packets: u32) -> Self {
+        Self::new(self.0.wrapping_add(packets))
+    }
+
+    /// The PSN after this one.
+    #[inline]
+    pub const fn next(self) -> Self {
+        self.plus(1)
+    }
+
+    /// The PSN before this one.
+    #[inline]
+    pub const fn previous(self) -> Self {
+        self.plus(MASK)
+    }
+
+    /// How many steps lead forward from `earlier` to this PSN.
+    #[inline]
+    pub const fn since(self, earlier: Self) -> u32 {
+        self.0.wrapping_sub(earlier.0) & MASK
+    }
+
+    /// Whether this PSN lies in the half of the number space that ends just before `other`.
+    #[inline]
+    pub const fn is_before(self, other: Self) -> bool {
+        self.since(other) > MASK / 2
+    }
+
+    /// Whichever of two nearby PSNs comes first.
+    #[inline]
+    pub const fn earliest(self, other: Self) -> Self {
+        if self.is_before(other) {
+            self
+        } else {
+            other
+        }
+    }
+
+    /// Whichever of two nearby PSNs comes last.
+    #[inline]
+    pub const fn latest(self, other: Self) -> Self {
+        if self.is_before(other) {
+            other
+        } else {
+            self
+        }
+    }
+}
+
+impl fmt::Display for Psn {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:#08x}", self.0)
+    }
+}

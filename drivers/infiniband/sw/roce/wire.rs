@@ -1,0 +1,143 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The transport headers of a RoCEv2 packet.
+//!
+//! The UDP payload is [`Headers`], the payload, zero to three bytes of padding, and the ICRC.
+
+mod aeth;
+mod codec;
+mod opcode;
+
+pub use aeth::{Aeth, Credits, Nak, RnrTimer, Syndrome};
+pub use codec::{Malformed, Parsed};
+pub use opcode::{Operation, Service};
+
+use crate::{Atomic, Flush, Psn};
+use core::fmt;
+
+/// The UDP destination port of RoCEv2.
+pub const UDP_PORT: u16 = 4791;
+/// The length of the base transport header.
+pub const BTH_LEN: usize = 12;
+/// The length of the longest [`Headers`].
+pub const MAX_HEADERS_LEN: usize = 40;
+/// The length of the invariant CRC.
+pub const ICRC_LEN: usize = 4;
+/// The room for the network header at the start of a UD receive buffer.
+pub const GRH_LEN: u32 = 40;
+/// The Q_Key of every general services QP.
+pub const GSI_QKEY: u32 = 0x8001_0000;
+
+/// A 24-bit queue pair number.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Qpn(u32);
+
+impl Qpn {
+    /// The general services QP.
+    pub const GSI: Self = Self(1);
+    /// The destination of every multicast packet.
+    pub const MULTICAST: Self = Self(0xff_ffff);
+
+    /// Takes the low 24 bits of `value`.
+    #[inline]
+    pub const fn new(value: u32) -> Self {
+        Self(value & Self::MULTICAST.0)
+    }
+
+    /// The number itself.
+    #[inline]
+    pub const fn get(self) -> u32 {
+        self.0
+    }
+}
+
+/// The key by which a peer names a memory region or window.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Rkey(pub u32);
+
+/// Bytes of the responder's memory: the contents of an RDMA extended transport header.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Range {
+    /// The address of the first byte.
+    pub address: u64,
+    /// The region or window.
+    pub rkey: Rkey,
+    /// The number of bytes.
+    pub len: u32,
+}
+
+impl Range {
+    /// The `len` bytes that start `offset` bytes into this range.
+    #[inline]
+    pub fn part(self, offset: u32, len: u32) -> Self {
+        Self {
+            address: self.address.wrapping_add(offset.into()),
+            rkey: self.rkey,
+            len,
+        }
+    }
+}
+
+impl fmt::Display for Range {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { address, rkey, len } = self;
+        write!(f, "{len} bytes at {address:#x} with rkey {:#x}", rkey.0)
+    }
+}
+
+/// The extended transport headers, other than immediate data and the key to invalidate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Extension {
+    /// There are none.
+    None,
+    /// RETH: the target of a WRITE or the source of a READ.
+    Rdma(Range),
+    /// AtomicETH. The range is eight bytes long.
+    Atomic(Range, Atomic),
+    /// RETH and the eight bytes of an ATOMIC WRITE, which are thus never a payload.
+    AtomicWrite(Range, [u8; 8]),
+    /// FETH and RETH.
+    Flush(Range, Flush),
+    /// AETH.
+    Ack(Aeth),
+    /// AETH and the value that an atomic operation found.
+    AtomicAck(Aeth, u64),
+    /// DETH.
+    Datagram {
+        /// The key of the destination queue.
+        qkey: u32,
+        /// The sender.
+        source: Qpn,
+    },
+    /// The sixteen reserved bytes of a congestion notification.
+    Congestion,
+}
+
+/// Everything between the UDP header and the payload.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Headers {
+    /// The transport service.
+    pub service: Service,
+    /// What the packet does.
+    pub operation: Operation,
+    /// The receive completion is to raise a solicited event.
+    pub solicited: bool,
+    /// The responder is to acknowledge this packet.
+    pub ack_request: bool,
+    /// The partition key.
+    pub pkey: u16,
+    /// The QP that the packet is for.
+    pub destination: Qpn,
+    /// The sequence number.
+    pub psn: Psn,
+    /// The immediate data or the key to invalidate, if the operation has either; else zero.
+    pub immediate: u32,
+    /// The headers that the operation calls for.
+    pub extension: Extension,
+}
+
+/// The number of zero bytes that follow a payload of `len` bytes.
+#[inline]
+pub const fn padding(len: u32) -> u32 {
+    len.wrapping_neg() & 3
+}

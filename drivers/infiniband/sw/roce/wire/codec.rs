@@ -1,0 +1,250 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! [`Headers`] to and from bytes.
+
+use super::{
+    opcode, padding, Aeth, Extension, Headers, Operation, Qpn, Range, Rkey, Service, BTH_LEN,
+    ICRC_LEN, MAX_HEADERS_LEN,
+};
+use crate::{Atomic, Flush, Psn};
+
+const SOLICITED: u8 = 0x80;
+const VERSION: u8 = 0x0f;
+const BECN: u32 = 1 << 30;
+const ACK_REQUEST: u32 = 1 << 31;
+
+/// Why bytes are not a RoCEv2 packet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Malformed {
+    /// There is no room for the headers, the padding and the ICRC.
+    Truncated,
+    /// The transport header version is not 0.
+    Version,
+    /// The opcode is reserved or belongs to another service.
+    Opcode,
+    /// A field of an extended header has a reserved value.
+    Reserved,
+}
+
+/// What [`Headers::parse`] found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Parsed {
+    /// The headers.
+    pub headers: Headers,
+    /// Their length, which is where the payload starts.
+    pub headers_len: usize,
+    /// The length of the payload, without padding or ICRC.
+    pub payload_len: u32,
+}
+
+struct Reader<'a>(&'a [u8]);
+
+impl Reader<'_> {
+    #[inline]
+    fn bytes<const N: usize>(&mut self) -> Result<[u8; N], Malformed> {
+        let (bytes, rest) = self.0.split_first_chunk().ok_or(Malformed::Truncated)?;
+        self.0 = rest;
+        Ok(*bytes)
+    }
+
+    #[inline]
+    fn u32(&mut self) -> Result<u32, Malformed> {
+        self.bytes().map(u32::from_be_bytes)
+    }
+
+    #[inline]
+    fn u64(&mut self) -> Result<u64, Malformed> {
+        self.bytes().map(u64::from_be_bytes)
+    }
+
+    #[inline]
+    fn range(&mut self) -> Result<Range, Malformed> {
+        Ok(Range {
+            address: self.u64()?,
+            rkey: Rkey(self.u32()?),
+            len: self.u32()?,
+        })
+    }
+
+    #[inline]
+    fn aeth(&mut self) -> Result<Aeth, Malformed> {
+        Aeth::from_bits(self.u32()?).ok_or(Malformed::Reserved)
+    }
+
+    #[inline]
+    fn extension(&mut self, service: Service, op: Operation) -> Result<Extension, Malformed> {
+        use Operation as Op;
+        Ok(match (service, op) {
+            (Service::Cnp, _) => self.bytes::<16>().map(|_| Extension::Congestion)?,
+            (Service::Ud, _) => Extension::Datagram {
+                qkey: self.u32()?,
+                source: Qpn::new(self.u32()?),
+            },
+            (_, Op::WriteFirst | Op::WriteOnly | Op::WriteOnlyImmediate | Op::ReadRequest) => {
+                Extension::Rdma(self.range()?)
+            }
+            (
+                _,
+                Op::ReadResponseFirst
+                | Op::ReadResponseLast
+                | Op::ReadResponseOnly
+                | Op::Acknowledge,
+            ) => Extension::Ack(self.aeth()?),
+            (_, Op::AtomicAcknowledge) => Extension::AtomicAck(self.aeth()?, self.u64()?),
+            (_, Op::CompareSwap | Op::FetchAdd) => {
+                let (address, rkey, len) = (self.u64()?, Rkey(self.u32()?), 8);
+                let (swap, compare) = (self.u64()?, self.u64()?);
+                let atomic = match op {
+                    Op::FetchAdd => Atomic::FetchAdd(swap),
+                    _ => Atomic::CompareSwap { compare, swap },
+                };
+                Extension::Atomic(Range { address, rkey, len }, atomic)
+            }
+            (_, Op::AtomicWrite) => Extension::AtomicWrite(self.range()?, self.bytes()?),
+            (_, Op::Flush) => {
+                let feth = self.u32()? as u8;
+                let flush = Flush::new(feth & 15, (feth >> 4) & 3).ok_or(Malformed::Reserved)?;
+                Extension::Flush(self.range()?, flush)
+            }
+            _ => Extension::None,
+        })
+    }
+}
+
+struct Writer<'a> {
+    buffer: &'a mut [u8; MAX_HEADERS_LEN],
+    len: usize,
+}
+
+impl Writer<'_> {
+    #[inline]
+    fn bytes<const N: usize>(&mut self, bytes: [u8; N]) -> &mut Self {
+        let rest = self.buffer.get_mut(self.len..);
+        if let Some(room) = rest.and_then(|rest| rest.first_chunk_mut()) {
+            *room = bytes;
+            self.len = self.len.wrapping_add(N);
+        }
+        self
+    }
+
+    #[inline]
+    fn u32(&mut self, value: u32) -> &mut Self {
+        self.bytes(value.to_be_bytes())
+    }
+
+    #[inline]
+    fn u64(&mut self, value: u64) -> &mut Self {
+        self.bytes(value.to_be_bytes())
+    }
+
+    #[inline]
+    fn range(&mut self, range: Range) -> &mut Self {
+        self.u64(range.address).u32(range.rkey.0).u32(range.len)
+    }
+
+    #[inline]
+    fn extension(&mut self, extension: &Extension) -> &mut Self {
+        match *extension {
+            Extension::None => self,
+            Extension::Rdma(range) => self.range(range),
+            Extension::Atomic(range, atomic) => {
+                let (swap, compare) = match atomic {
+                    Atomic::CompareSwap { compare, swap } => (swap, compare),
+                    Atomic::FetchAdd(add) => (add, 0),
+                };
+                self.u64(range.address).u32(range.rkey.0);
+                self.u64(swap).u64(compare)
+            }
+            Extension::AtomicWrite(range, value) => self.range(range).bytes(value),
+            Extension::Flush(range, flush) => {
+                let feth = (flush.level() << 4) | flush.placement();
+                self.u32(feth.into()).range(range)
+            }
+            Extension::Ack(aeth) => self.u32(aeth.to_bits()),
+            Extension::AtomicAck(aeth, original) => self.u32(aeth.to_bits()).u64(original),
+            Extension::Datagram { qkey, source } => self.u32(qkey).u32(source.get()),
+            Extension::Congestion => self.bytes([0; 16]),
+        }
+    }
+}
+
+impl Headers {
+    /// Parses a packet whose UDP payload, ICRC included, is `packet_len` bytes long.
+    ///
+    /// `start` holds the first [`MAX_HEADERS_LEN`] bytes, or all of a shorter packet. Anything in
+    /// it past the end of the packet is ignored.
+    #[inline]
+    pub fn parse(start: &[u8], packet_len: usize) -> Result<Parsed, Malformed> {
+        let mut reader = Reader(start);
+        let [opcode, flags, pkey @ ..] = reader.bytes::<4>()?;
+        let (destination, psn) = (reader.u32()?, reader.u32()?);
+        if flags & VERSION != 0 {
+            return Err(Malformed::Version);
+        }
+        let (service, operation) = opcode::split(opcode).ok_or(Malformed::Opcode)?;
+        let extension = reader.extension(service, operation)?;
+        let immediate = if operation.has_immediate() || operation.invalidates() {
+            reader.u32()?
+        } else {
+            0
+        };
+        let headers_len = start.len().wrapping_sub(reader.0.len());
+        let trailer_len = usize::from((flags >> 4) & 3) | ICRC_LEN;
+        let payload_len = packet_len
+            .checked_sub(headers_len.wrapping_add(trailer_len))
+            .and_then(|len| u32::try_from(len).ok())
+            .ok_or(Malformed::Truncated)?;
+        Ok(Parsed {
+            headers: Self {
+                service,
+                operation,
+                solicited: flags & SOLICITED != 0,
+                ack_request: psn & ACK_REQUEST != 0,
+                pkey: u16::from_be_bytes(pkey),
+                destination: Qpn::new(destination),
+                psn: Psn::new(psn),
+                immediate,
+                extension,
+            },
+            headers_len,
+            payload_len,
+        })
+    }
+
+    /// The destination QP of the packet that begins with `start`, for finding its owner.
+    #[inline]
+    pub fn peek_destination(start: &[u8]) -> Option<Qpn> {
+        let &[_, _, _, _, _, a, b, c, ..] = start.first_chunk::<BTH_LEN>()?;
+        Some(Qpn::new(u32::from_be_bytes([0, a, b, c])))
+    }
+
+    /// The opcode byte.
+    #[inline]
+    pub const fn opcode(&self) -> u8 {
+        self.service as u8 | self.operation as u8
+    }
+
+    /// Writes the headers of a packet with `payload_len` bytes of payload; returns their length.
+    #[inline]
+    pub fn encode(&self, payload_len: u32, buffer: &mut [u8; MAX_HEADERS_LEN]) -> usize {
+        let solicited = if self.solicited { SOLICITED } else { 0 };
+        let flags = solicited | ((padding(payload_len) as u8) << 4);
+        let becn = if self.service == Service::Cnp {
+            BECN
+        } else {
+            0
+        };
+        let ack_request = if self.ack_request { ACK_REQUEST } else { 0 };
+        let mut writer = Writer { buffer, len: 0 };
+        writer
+            .bytes([self.opcode(), flags])
+            .bytes(self.pkey.to_be_bytes())
+            .u32(becn | self.destination.get())
+            .u32(ack_request | self.psn.get())
+            .extension(&self.extension);
+        if self.operation.has_immediate() || self.operation.invalidates() {
+            writer.u32(self.immediate);
+        }
+        writer.len
+    }
+}

@@ -1,0 +1,158 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The two halves of the opcode byte.
+
+/// The transport service: the top three bits of the opcode.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Service {
+    /// Reliable connection.
+    Rc = 0x00,
+    /// Unreliable connection.
+    Uc = 0x20,
+    /// Unreliable datagram.
+    Ud = 0x60,
+    /// Congestion notification. Its only opcode, 0x81, reads as [`Operation::SendMiddle`].
+    Cnp = 0x80,
+}
+
+/// The operation: the low five bits of the opcode.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+#[expect(missing_docs, reason = "these are the names of the specification")]
+pub enum Operation {
+    SendFirst = 0x00,
+    SendMiddle = 0x01,
+    SendLast = 0x02,
+    SendLastImmediate = 0x03,
+    SendOnly = 0x04,
+    SendOnlyImmediate = 0x05,
+    WriteFirst = 0x06,
+    WriteMiddle = 0x07,
+    WriteLast = 0x08,
+    WriteLastImmediate = 0x09,
+    WriteOnly = 0x0a,
+    WriteOnlyImmediate = 0x0b,
+    ReadRequest = 0x0c,
+    ReadResponseFirst = 0x0d,
+    ReadResponseMiddle = 0x0e,
+    ReadResponseLast = 0x0f,
+    ReadResponseOnly = 0x10,
+    Acknowledge = 0x11,
+    AtomicAcknowledge = 0x12,
+    CompareSwap = 0x13,
+    FetchAdd = 0x14,
+    SendLastInvalidate = 0x16,
+    SendOnlyInvalidate = 0x17,
+    Flush = 0x1c,
+    AtomicWrite = 0x1d,
+}
+
+use Operation::*;
+
+/// Splits an opcode, if it is one that RoCEv2 defines for RC, UC, UD or congestion control.
+#[inline]
+pub(super) fn split(opcode: u8) -> Option<(Service, Operation)> {
+    let service = match opcode {
+        0x00..=0x1f => Service::Rc,
+        0x20..=0x2b => Service::Uc,
+        0x64 | 0x65 => Service::Ud,
+        0x81 => Service::Cnp,
+        _ => return None,
+    };
+    let operation = match opcode & 0x1f {
+        0x00 => SendFirst,
+        0x01 => SendMiddle,
+        0x02 => SendLast,
+        0x03 => SendLastImmediate,
+        0x04 => SendOnly,
+        0x05 => SendOnlyImmediate,
+        0x06 => WriteFirst,
+        0x07 => WriteMiddle,
+        0x08 => WriteLast,
+        0x09 => WriteLastImmediate,
+        0x0a => WriteOnly,
+        0x0b => WriteOnlyImmediate,
+        0x0c => ReadRequest,
+        0x0d => ReadResponseFirst,
+        0x0e => ReadResponseMiddle,
+        0x0f => ReadResponseLast,
+        0x10 => ReadResponseOnly,
+        0x11 => Acknowledge,
+        0x12 => AtomicAcknowledge,
+        0x13 => CompareSwap,
+        0x14 => FetchAdd,
+        0x16 => SendLastInvalidate,
+        0x17 => SendOnlyInvalidate,
+        0x1c => Flush,
+        0x1d => AtomicWrite,
+        _ => return None,
+    };
+    Some((service, operation))
+}
+
+impl Operation {
+    /// Whether a responder sends this to a requester.
+    #[inline]
+    pub const fn is_response(self) -> bool {
+        matches!(self as u8, 0x0d..=0x12)
+    }
+
+    /// Whether this is a packet of a SEND.
+    #[inline]
+    pub const fn is_send(self) -> bool {
+        matches!(self as u8, 0x00..=0x05 | 0x16 | 0x17)
+    }
+
+    /// Whether this is a packet of an RDMA WRITE.
+    #[inline]
+    pub const fn is_write(self) -> bool {
+        matches!(self as u8, 0x06..=0x0b)
+    }
+
+    /// Whether this is the first or only packet of its message.
+    #[inline]
+    pub const fn starts(self) -> bool {
+        !matches!(
+            self,
+            SendMiddle
+                | SendLast
+                | SendLastImmediate
+                | SendLastInvalidate
+                | WriteMiddle
+                | WriteLast
+                | WriteLastImmediate
+                | ReadResponseMiddle
+                | ReadResponseLast
+        )
+    }
+
+    /// Whether this is the last or only packet of its message.
+    #[inline]
+    pub const fn ends(self) -> bool {
+        !matches!(
+            self,
+            SendFirst
+                | SendMiddle
+                | WriteFirst
+                | WriteMiddle
+                | ReadResponseFirst
+                | ReadResponseMiddle
+        )
+    }
+
+    /// Whether the packet carries immediate data.
+    #[inline]
+    pub const fn has_immediate(self) -> bool {
+        matches!(
+            self,
+            SendLastImmediate | SendOnlyImmediate | WriteLastImmediate | WriteOnlyImmediate
+        )
+    }
+
+    /// Whether the packet carries a key to invalidate.
+    #[inline]
+    pub const fn invalidates(self) -> bool {
+        matches!(self, SendLastInvalidate | SendOnlyInvalidate)
+    }
+}

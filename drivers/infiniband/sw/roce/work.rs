@@ -1,0 +1,203 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Work requests and their completions, as far as the transport sees them.
+
+use crate::{Access, Qpn, Range, Rkey};
+
+/// What goes with a SEND or WRITE besides its payload.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Extra {
+    /// Nothing.
+    #[default]
+    None,
+    /// Immediate data, as a number: the verbs and the wire both hold it big-endian.
+    Immediate(u32),
+    /// A key for the receiver to invalidate. Only an RC SEND can carry one.
+    Invalidate(Rkey),
+}
+
+/// An atomic operation on a 64-bit word in the responder's byte order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Atomic {
+    /// Stores `swap` if the word equals `compare`.
+    CompareSwap {
+        /// The value expected.
+        compare: u64,
+        /// The value to store.
+        swap: u64,
+    },
+    /// Adds to the word, wrapping.
+    FetchAdd(u64),
+}
+
+/// What a FLUSH asks for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Flush {
+    /// Earlier writes are to be visible to every reader.
+    pub global: bool,
+    /// Earlier writes are to survive a loss of power.
+    pub persistent: bool,
+    /// It covers the whole region, whatever the address and length.
+    pub whole_region: bool,
+}
+
+impl Flush {
+    /// From a placement type and a selectivity level, unless either is reserved.
+    #[inline]
+    pub const fn new(placement: u8, level: u8) -> Option<Self> {
+        if placement > 3 || level > 1 {
+            return None;
+        }
+        Some(Self {
+            global: placement & 1 != 0,
+            persistent: placement & 2 != 0,
+            whole_region: level == 1,
+        })
+    }
+
+    /// The placement type, as in `enum ib_placement_type`.
+    #[inline]
+    pub const fn placement(self) -> u8 {
+        self.global as u8 | ((self.persistent as u8) << 1)
+    }
+
+    /// The selectivity level, as in `enum ib_selectivity_level`.
+    #[inline]
+    pub const fn level(self) -> u8 {
+        self.whole_region as u8
+    }
+
+    /// The rights that the QP and the region must grant.
+    #[inline]
+    pub const fn access(self) -> Access {
+        Access((self.placement() as u32) << 8)
+    }
+}
+
+/// A request that sends nothing. The host knows its arguments.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Local {
+    /// Invalidates a key, once every earlier request has completed and so cannot be resent.
+    Invalidate,
+    /// Registers a free fast-registration region.
+    Register,
+    /// Binds a memory window.
+    Bind,
+}
+
+/// What a send request does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verb {
+    /// A SEND on a connection.
+    Send(Extra),
+    /// A SEND on a UD or GSI QP.
+    Datagram {
+        /// The QP to send to.
+        destination: Qpn,
+        /// Its key. With the top bit set, the sender's own is used.
+        qkey: u32,
+        /// Immediate data.
+        immediate: Option<u32>,
+    },
+    /// An RDMA WRITE, perhaps with immediate data.
+    Write(Option<u32>),
+    /// An RDMA READ.
+    Read,
+    /// Compare-and-swap or fetch-and-add.
+    Atomic(Atomic),
+    /// An ATOMIC WRITE of these bytes.
+    AtomicWrite([u8; 8]),
+    /// A FLUSH.
+    Flush(Flush),
+    /// An operation on the requester's own keys.
+    Local(Local),
+}
+
+/// A request on the send queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Request {
+    /// What it does.
+    pub verb: Verb,
+    /// The length of its local buffers or inline data; for a FLUSH, of the remote range.
+    pub len: u32,
+    /// The remote address, if the verb has one.
+    pub address: u64,
+    /// The remote key, if the verb has one.
+    pub rkey: Rkey,
+    /// It waits for earlier READs and atomic operations to complete.
+    pub fence: bool,
+    /// Its receive completion raises a solicited event.
+    pub solicited: bool,
+}
+
+impl Request {
+    /// A request with no remote range and no flags.
+    pub const fn new(verb: Verb, len: u32) -> Self {
+        Self {
+            verb,
+            len,
+            address: 0,
+            rkey: Rkey(0),
+            fence: false,
+            solicited: false,
+        }
+    }
+
+    /// The remote bytes that it names.
+    #[inline]
+    pub const fn range(&self) -> Range {
+        Range {
+            address: self.address,
+            rkey: self.rkey,
+            len: self.len,
+        }
+    }
+}
+
+/// A message that has arrived and used up a receive.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Delivery {
+    /// Its length, which for UD includes the 40 bytes of the GRH.
+    pub len: u32,
+    /// It was a WRITE with immediate data, and the receive's buffers are untouched.
+    pub written: bool,
+    /// Its immediate data, or the key that it invalidated.
+    pub extra: Extra,
+    /// The sender asked for a solicited event.
+    pub solicited: bool,
+    /// The QP that sent it.
+    pub source: Qpn,
+}
+
+/// How a work request ended, numbered as in `enum ib_wc_status`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Status {
+    /// It succeeded.
+    Success = 0,
+    /// The message is too long, or too long for its receive.
+    LocalLength = 1,
+    /// The request is malformed, or the QP cannot carry it out.
+    LocalQpOperation = 2,
+    /// A local key does not cover a buffer.
+    LocalProtection = 4,
+    /// The QP was in error.
+    Flushed = 5,
+    /// A window could not be bound.
+    WindowBind = 6,
+    /// The response did not fit the request.
+    BadResponse = 7,
+    /// A WRITE with immediate data that took this receive broke a protection rule.
+    LocalAccess = 8,
+    /// The responder found the request invalid.
+    RemoteInvalidRequest = 9,
+    /// The remote key does not allow it.
+    RemoteAccess = 10,
+    /// The responder had a fault of its own.
+    RemoteOperation = 11,
+    /// The responder did not answer.
+    RetryExceeded = 12,
+    /// The responder had no receive posted.
+    RnrRetryExceeded = 13,
+    /// The device or a completion queue failed.
+    Fatal = 19,
+}
