@@ -1,0 +1,6 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Sphinx configuration of the manual."""
+
+project = "Ferroce"
+html_show_copyright = False
+highlight_language = "none"

@@ -1,0 +1,78 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+#
+# Failing, waiting, cleaning up, and the kernel's log.
+
+# Seconds that a condition or a program is given. Set it for one call with
+# `PATIENCE=300 pair ...`.
+: "${PATIENCE:=60}"
+
+fail() {
+	echo "FAIL: $*" >&2
+	return 1
+}
+
+# expect_eq WHAT ACTUAL EXPECTED
+expect_eq() {
+	[[ $2 == "$3" ]] || fail "$1 is '$2', not '$3'"
+}
+
+# prints REGEX COMMAND...: whether COMMAND succeeds and its output matches.
+prints() {
+	local output
+
+	output=$("${@:2}") && [[ $output =~ $1 ]]
+}
+
+# not COMMAND...: unlike `!`, this stops a script under `set -e`.
+not() {
+	! "$@"
+}
+
+# wait_for COMMAND...: repeats COMMAND until it succeeds.
+wait_for() {
+	local deadline=$((SECONDS + PATIENCE))
+
+	until "$@"; do
+		((SECONDS < deadline)) || fail "waited $PATIENCE s for: $*" || return
+		sleep 0.1
+	done
+}
+
+DEFERRED=()
+
+# defer COMMAND...: runs COMMAND when the case ends or, outside one, the test.
+defer() {
+	DEFERRED=("${*@Q}" "${DEFERRED[@]}")
+}
+
+# For a subshell, which must leave its parent's clean-up alone.
+forget_deferred() {
+	DEFERRED=()
+}
+
+# Runs the deferred commands, last first. Fails if any of them does.
+run_deferred() {
+	local commands=("${DEFERRED[@]}") command status=0
+
+	forget_deferred
+	for command in "${commands[@]}"; do
+		eval "$command" || fail "clean-up: $command" || status=1
+	done
+	return "$status"
+}
+
+# Prints and clears the kernel's log. Fails if it holds a warning.
+check_kernel_log() {
+	local log warning='WARNING:|BUG:|Oops|Call Trace|UBSAN:|panicked at|blocked for more than'
+	warning+='|detected stall|waiting for [^ ]+ to become free|ref_tracker:'
+
+	log=$(dmesg --read-clear) || return
+	[[ -z $log ]] || echo "$log"
+	[[ ! $log =~ $warning ]] || fail "the kernel warned: ${BASH_REMATCH[0]}"
+}
+
+# Logs the stacks of blocked tasks and of busy CPUs.
+dump_stacks() {
+	echo _wl >/proc/sysrq-trigger
+}
