@@ -4,6 +4,9 @@
 
 #![forbid(unsafe_code)]
 
+#[allow(dead_code, unused_imports)]
+mod net;
+
 use kernel::prelude::*;
 
 module! {

@@ -1,0 +1,61 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The network stack, for a protocol that runs over UDP inside the kernel.
+//!
+//! A [`UdpPort`] listens in any number of namespaces and yields [`Incoming`] datagrams. An
+//! [`Outgoing`] one leaves by a [`Route`] from a [`RouteCache`]. Either kind may stand for many
+//! datagrams of one size (UDP segmentation offload).
+
+#[cfg(CONFIG_HIGHMEM)]
+compile_error!("packet fragments are reached through the kernel's direct map");
+
+mod device;
+mod envelope;
+mod incoming;
+mod multicast;
+mod neighbour;
+mod notifier;
+mod outgoing;
+mod pages;
+mod route;
+mod udp;
+#[cfg(CONFIG_NETFILTER)]
+mod whole;
+
+pub use device::{Interface, Mac, Name, NamespaceId, NetDevice};
+pub use envelope::{Addresses, Envelope, Headers};
+pub use incoming::{Arrival, Incoming};
+pub use multicast::Membership;
+pub use neighbour::Neighbour;
+pub use notifier::{DeviceEvent, DeviceListener, NeighbourListener, Notifier};
+pub use outgoing::Outgoing;
+pub use pages::PagePool;
+pub use route::{Flow, Route, RouteCache};
+pub use udp::{Lease, Receiver, UdpPort};
+
+use crate::sys;
+use core::net::{Ipv4Addr, Ipv6Addr};
+
+/// The time in milliseconds, to the last tick. Much cheaper than reading a clock source.
+#[inline]
+pub fn coarse_millis() -> u64 {
+    // SAFETY: The counter is a static that any context may read.
+    millis(unsafe { (&raw const sys::jiffies_64).read_volatile() })
+}
+
+#[inline]
+fn millis(jiffies: u64) -> u64 {
+    jiffies.wrapping_mul(1000) / sys::RS_HZ as u64
+}
+
+fn be32(address: Ipv4Addr) -> u32 {
+    u32::from_ne_bytes(address.octets())
+}
+
+fn in6_addr(address: Ipv6Addr) -> sys::in6_addr {
+    sys::in6_addr {
+        in6_u: sys::in6_addr__bindgen_ty_1 {
+            u6_addr8: address.octets(),
+        },
+    }
+}

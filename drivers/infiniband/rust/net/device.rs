@@ -1,0 +1,241 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Network devices.
+
+use super::{be32, in6_addr};
+use crate::sys;
+use core::net::IpAddr;
+use core::ptr::NonNull;
+use kernel::fmt;
+use kernel::sync::aref::AlwaysRefCounted;
+use kernel::sync::rcu;
+use kernel::types::Opaque;
+
+/// Tells a network namespace from every other one that exists at the same time.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct NamespaceId(usize);
+
+impl NamespaceId {
+    pub(super) fn of(net: *mut sys::net) -> Self {
+        Self(net.addr())
+    }
+}
+
+/// Names a device without holding it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Interface {
+    /// The namespace that the device is in.
+    pub namespace: NamespaceId,
+    /// Its number there.
+    pub index: i32,
+}
+
+/// An Ethernet address.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Mac(pub [u8; 6]);
+
+impl fmt::Display for Mac {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [a, b, c, d, e, f] = self.0;
+        write!(out, "{a:02x}:{b:02x}:{c:02x}:{d:02x}:{e:02x}:{f:02x}")
+    }
+}
+
+/// A copy of a device's name.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Name([u8; 16]);
+
+impl fmt::Display for Name {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = self.0.split(|&byte| byte == 0).next().unwrap_or_default();
+        fmt::Display::fmt(kernel::str::BStr::from_bytes(name), out)
+    }
+}
+
+/// A `struct net_device`.
+///
+/// A counted reference keeps the device from being deleted: drop it on
+/// [`DeviceEvent::Unregister`](super::DeviceEvent::Unregister).
+///
+/// # Invariants
+///
+/// The device has been registered, and is kept allocated by a reference count or by RCU.
+#[repr(transparent)]
+pub struct NetDevice(Opaque<sys::net_device>);
+
+// SAFETY: A reference may be dropped on any thread.
+unsafe impl Send for NetDevice {}
+// SAFETY: The methods read fields that the stack lets anybody read without a lock.
+unsafe impl Sync for NetDevice {}
+
+// SAFETY: A device is not freed while its count is raised.
+unsafe impl AlwaysRefCounted for NetDevice {
+    #[inline]
+    fn inc_ref(&self) {
+        // SAFETY: The device is valid by the type invariant.
+        unsafe { sys::rs_dev_hold(self.as_raw()) }
+    }
+
+    #[inline]
+    unsafe fn dec_ref(device: NonNull<Self>) {
+        // SAFETY: The caller gives up a counted reference.
+        unsafe { sys::rs_dev_put(device.as_ptr().cast()) }
+    }
+}
+
+impl NetDevice {
+    /// # Safety
+    ///
+    /// `device` must have been registered, and stay allocated during `'a`.
+    #[inline]
+    pub(crate) unsafe fn from_raw<'a>(device: *mut sys::net_device) -> &'a Self {
+        // SAFETY: The type is transparent, and the caller vouches for the pointer.
+        unsafe { &*device.cast() }
+    }
+
+    #[inline]
+    pub(crate) fn as_raw(&self) -> *mut sys::net_device {
+        self.0.get()
+    }
+
+    /// The name, which a concurrent rename may garble.
+    pub fn name(&self) -> Name {
+        // SAFETY: The device is valid, and any bytes make a name.
+        Name(unsafe { (&raw const (*self.as_raw()).name).read_volatile() })
+    }
+
+    /// The largest IP packet that the device carries.
+    pub fn mtu(&self) -> u32 {
+        // SAFETY: The device is valid.
+        unsafe { sys::rs_dev_mtu(self.as_raw()) }
+    }
+
+    /// The hardware address, if it has the length of an Ethernet address.
+    pub fn mac(&self) -> Option<[u8; 6]> {
+        let device = self.as_raw();
+        // SAFETY: A device's address buffer lives as long as it, and holds `MAX_ADDR_LEN` bytes.
+        unsafe {
+            ((*device).addr_len == 6).then(|| (*device).dev_addr.cast::<[u8; 6]>().read_volatile())
+        }
+    }
+
+    /// The device's number in its namespace.
+    #[inline]
+    pub fn ifindex(&self) -> i32 {
+        // SAFETY: The device is valid.
+        unsafe { (&raw const (*self.as_raw()).ifindex).read_volatile() }
+    }
+
+    /// The namespace that the device is in now.
+    #[inline]
+    pub fn namespace(&self) -> NamespaceId {
+        // SAFETY: The device is valid.
+        NamespaceId::of(unsafe { sys::rs_dev_net(self.as_raw()) })
+    }
+
+    /// Where the device is now.
+    #[inline]
+    pub fn interface(&self) -> Interface {
+        Interface {
+            namespace: self.namespace(),
+            index: self.ifindex(),
+        }
+    }
+
+    /// Whether the device is administratively up.
+    pub fn is_up(&self) -> bool {
+        self.flags() & sys::IFF_UP != 0
+    }
+
+    /// Whether the device has been opened.
+    #[inline]
+    pub fn is_running(&self) -> bool {
+        // SAFETY: The device is valid.
+        unsafe { sys::rs_netif_running(self.as_raw()) }
+    }
+
+    /// Whether the link has a carrier.
+    #[inline]
+    pub fn has_carrier(&self) -> bool {
+        // SAFETY: The device is valid.
+        unsafe { sys::rs_netif_carrier_ok(self.as_raw()) }
+    }
+
+    /// Whether the device can transmit: it is up and has a carrier.
+    #[inline]
+    pub fn is_usable(&self) -> bool {
+        self.is_running() && self.has_carrier()
+    }
+
+    /// False from just before the listeners hear that the device is being deleted.
+    #[inline]
+    pub fn is_registered(&self) -> bool {
+        // SAFETY: The device is valid.
+        unsafe { sys::rs_dev_registered(self.as_raw()) }
+    }
+
+    /// Whether this is an 802.1Q device.
+    pub fn is_vlan(&self) -> bool {
+        // SAFETY: The device is valid.
+        unsafe { sys::rs_is_vlan_dev(self.as_raw()) }
+    }
+
+    /// The tag of an 802.1Q device.
+    pub fn vlan_id(&self) -> Option<u16> {
+        self.is_vlan()
+            // SAFETY: The device is valid and of the right kind.
+            .then(|| unsafe { sys::rs_vlan_dev_vlan_id(self.as_raw()) })
+    }
+
+    /// Whether the device carries Ethernet frames.
+    pub fn is_ethernet(&self) -> bool {
+        // SAFETY: The device is valid.
+        let kind = unsafe { (&raw const (*self.as_raw()).type_).read_volatile() };
+        u32::from(kind) == sys::ARPHRD_ETHER
+    }
+
+    /// Whether this is a namespace's `lo`, which goes only when the namespace does.
+    pub fn is_loopback(&self) -> bool {
+        self.flags() & sys::IFF_LOOPBACK != 0
+    }
+
+    /// Whether next hops on this device are found by ARP and neighbour discovery.
+    pub fn resolves_neighbours(&self) -> bool {
+        self.flags() & (sys::IFF_NOARP | sys::IFF_LOOPBACK) == 0 && self.is_ethernet()
+    }
+
+    /// Whether `address` belongs to the host in this device's namespace. A link-local address
+    /// counts only if it is on this device.
+    pub fn host_owns(&self, address: IpAddr) -> bool {
+        let reading = rcu::read_lock();
+        let Some(net) = self.live_namespace(&reading) else {
+            return false;
+        };
+        match address {
+            // SAFETY: The namespace is alive, and RCU is held.
+            IpAddr::V4(v4) => !unsafe { sys::__ip_dev_find(net, be32(v4), false) }.is_null(),
+            // SAFETY: The namespace is alive, and has IPv6 state if IPv6 is enabled.
+            IpAddr::V6(v6) => unsafe {
+                let (device, banned) = (self.as_raw(), sys::IFA_F_DADFAILED);
+                sys::rs_ipv6_mod_enabled()
+                    && sys::ipv6_chk_addr_and_flags(net, &in6_addr(v6), device, false, 0, banned)
+                        != 0
+            },
+        }
+    }
+
+    /// The namespace, whose protocols stay in working order until the read-side section ends.
+    ///
+    /// A dying namespace first unregisters or expels its devices, and then waits for readers.
+    #[inline]
+    pub(super) fn live_namespace(&self, _reading: &rcu::Guard) -> Option<*mut sys::net> {
+        self.is_registered()
+            // SAFETY: The device is valid.
+            .then(|| unsafe { sys::rs_dev_net(self.as_raw()) })
+    }
+
+    fn flags(&self) -> u32 {
+        // SAFETY: The device is valid.
+        unsafe { sys::rs_dev_flags(self.as_raw()) }
+    }
+}

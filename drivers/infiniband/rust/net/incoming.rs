@@ -1,0 +1,164 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Received datagrams.
+
+use super::envelope::UDP_LEN;
+use super::{Envelope, Headers, Interface, NetDevice};
+use crate::span::{Source, Target};
+use crate::sys;
+use core::ptr::NonNull;
+
+/// How an [`Incoming`] reached the host.
+pub struct Arrival {
+    /// The headers, or `None` if they carry IP options or extension headers.
+    pub envelope: Option<Envelope>,
+    /// The receiving interface. For a packet from this host, the one that has its address.
+    pub interface: Interface,
+    /// The tag of the receiving device, if it is an 802.1Q device.
+    pub vlan: Option<u16>,
+}
+
+/// The UDP payloads of one or more datagrams of one flow, end to end.
+///
+/// It holds no device, route or socket, so it can be kept for any time. Clones share the bytes.
+/// For any context.
+///
+/// # Invariants
+///
+/// `skb` is a counted reference to a packet that nobody reshapes, whose fragments are readable
+/// and whose data starts with a UDP header.
+pub struct Incoming {
+    skb: NonNull<sys::sk_buff>,
+}
+
+// SAFETY: The packet is only read, and its count is atomic.
+unsafe impl Send for Incoming {}
+// SAFETY: As above.
+unsafe impl Sync for Incoming {}
+
+impl Incoming {
+    /// Takes over a packet from the UDP layer.
+    ///
+    /// # Safety
+    ///
+    /// The caller must be an `encap_rcv` function, and pass the packet that it was given.
+    pub(super) unsafe fn adopt(skb: NonNull<sys::sk_buff>) -> Option<(Self, Arrival)> {
+        let raw = skb.as_ptr();
+        let mut headers = [0; Headers::MAX_LEN];
+        // SAFETY: The packet is ours alone, its headers up to the end of the UDP header are in
+        // its head, and RCU keeps its device.
+        unsafe {
+            if !sys::rs_skb_frags_readable(raw) {
+                sys::rs_dev_consume_skb_any(raw);
+                return None;
+            }
+            let start = sys::rs_skb_network_header(raw);
+            let len = (*raw).data.offset_from(start) as usize + UDP_LEN;
+            Target::from(&mut headers[..]).copy_from(Source::from_raw(start, len));
+
+            let device = NetDevice::from_raw(sys::rs_skb_dev(raw));
+            let index = match headers[0] >> 4 {
+                4 => sys::rs_inet_iif(raw),
+                _ => sys::rs_inet6_iif(raw),
+            };
+            let namespace = device.namespace();
+            let arrival = Arrival {
+                envelope: headers.get(..len).and_then(Envelope::decode),
+                interface: Interface { namespace, index },
+                vlan: device.vlan_id(),
+            };
+            sys::rs_skb_detach(raw);
+            Some((Self { skb }, arrival))
+        }
+    }
+
+    /// The length of all payloads together.
+    #[inline]
+    pub fn len(&self) -> usize {
+        // SAFETY: The packet is valid and does not change.
+        unsafe { (*self.skb.as_ptr()).len as usize }.saturating_sub(UDP_LEN)
+    }
+
+    /// Whether this is one datagram without payload.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The length of each payload. The last may be shorter.
+    #[inline]
+    pub fn segment_len(&self) -> usize {
+        // SAFETY: The packet is valid and does not change.
+        match unsafe { (*sys::rs_skb_shinfo(self.skb.as_ptr())).gso_size } {
+            0 => self.len(),
+            size => size.into(),
+        }
+    }
+
+    /// The memory that this keeps allocated, in bytes.
+    #[inline]
+    pub fn cost(&self) -> usize {
+        // SAFETY: The packet is valid and does not change.
+        unsafe { (*self.skb.as_ptr()).truesize as usize }
+    }
+
+    /// The bytes from `offset` on that lie together in memory: at least one, before the end.
+    #[inline]
+    pub fn piece(&self, offset: usize) -> Source<'_> {
+        // SAFETY: The type invariant is what the function requires.
+        unsafe { piece(self.skb.as_ptr(), offset.saturating_add(UDP_LEN)) }
+    }
+}
+
+/// # Safety
+///
+/// `skb` must stay as it is during `'a`, and its fragments must be readable.
+unsafe fn piece<'a>(mut skb: *const sys::sk_buff, mut offset: usize) -> Source<'a> {
+    // SAFETY: A packet's bytes are its head, then its fragments, then those of the packets on its
+    // fragment list, all of which it keeps alive. Each span is one of these whole, then narrowed.
+    unsafe {
+        while !skb.is_null() {
+            let head_len = ((*skb).len - (*skb).data_len) as usize;
+            if offset < head_len {
+                return Source::from_raw((*skb).data, head_len).slice(offset, head_len);
+            }
+            offset -= head_len;
+
+            let shared = sys::rs_skb_shinfo(skb);
+            let fragments = (&raw const (*shared).frags).cast::<sys::skb_frag_t>();
+            for index in 0..usize::from((*shared).nr_frags) {
+                let fragment = fragments.add(index);
+                let len = (*fragment).len as usize;
+                if offset < len {
+                    let start = sys::rs_skb_frag_address(fragment).cast();
+                    return Source::from_raw(start, len).slice(offset, len);
+                }
+                offset -= len;
+            }
+
+            skb = (*shared).frag_list;
+            while !skb.is_null() && offset >= (*skb).len as usize {
+                offset -= (*skb).len as usize;
+                skb = sys::rs_skb_next(skb);
+            }
+        }
+    }
+    Source::from(&[][..])
+}
+
+impl Clone for Incoming {
+    #[inline]
+    fn clone(&self) -> Self {
+        // SAFETY: The packet is valid.
+        unsafe { sys::rs_skb_get(self.skb.as_ptr()) };
+        Self { skb: self.skb }
+    }
+}
+
+impl Drop for Incoming {
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: This gives up our counted reference.
+        unsafe { sys::rs_dev_consume_skb_any(self.skb.as_ptr()) };
+    }
+}

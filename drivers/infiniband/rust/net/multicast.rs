@@ -1,0 +1,100 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Membership of IP multicast groups.
+
+use super::{be32, in6_addr, NetDevice};
+use crate::sys;
+use core::net::IpAddr;
+use kernel::error::to_result;
+use kernel::prelude::*;
+use kernel::sync::rcu;
+
+/// A device's membership of a group, announced by IGMP or MLD. It does not hold the device.
+///
+/// Making and dropping one sleeps and takes the RTNL lock.
+pub struct Membership {
+    /// Unlike a [`NamespaceId`](super::NamespaceId), never reused.
+    namespace_cookie: u64,
+    ifindex: i32,
+    group: IpAddr,
+}
+
+impl Membership {
+    /// Joins `group` on `device`.
+    pub fn join(device: &NetDevice, group: IpAddr) -> Result<Self> {
+        if !group.is_multicast() {
+            return Err(EINVAL);
+        }
+        let _rtnl = Rtnl::lock();
+        let net = device.live_namespace(&rcu::read_lock()).ok_or(ENODEV)?;
+        // SAFETY: RTNL keeps the device registered, and with it the namespace in working order.
+        let namespace_cookie = unsafe {
+            match group {
+                IpAddr::V4(v4) => {
+                    let ipv4 = sys::rs_in_dev_get_rtnl(device.as_raw());
+                    if ipv4.is_null() {
+                        return Err(EINVAL);
+                    }
+                    sys::ip_mc_inc_group(ipv4, be32(v4));
+                }
+                IpAddr::V6(v6) => to_result(sys::ipv6_dev_mc_inc(device.as_raw(), &in6_addr(v6)))?,
+            }
+            (*net).net_cookie
+        };
+        Ok(Self {
+            namespace_cookie,
+            ifindex: device.ifindex(),
+            group,
+        })
+    }
+
+    /// The device, unless it has left the namespace, and with that its groups.
+    fn device<'a>(&self, _rtnl: &'a Rtnl) -> Option<&'a NetDevice> {
+        let _reading = rcu::read_lock();
+        // SAFETY: RCU is held, and the answer is null or a device that RTNL keeps registered.
+        let device = unsafe { sys::rs_dev_get_by_cookie_rcu(self.namespace_cookie, self.ifindex) };
+        // SAFETY: As above.
+        (!device.is_null()).then(|| unsafe { NetDevice::from_raw(device) })
+    }
+}
+
+impl Drop for Membership {
+    fn drop(&mut self) {
+        let rtnl = Rtnl::lock();
+        let Some(device) = self.device(&rtnl) else {
+            return;
+        };
+        // SAFETY: RTNL is held. Leaving a group that is no longer joined does nothing.
+        unsafe {
+            match self.group {
+                IpAddr::V4(v4) => {
+                    let ipv4 = sys::rs_in_dev_get_rtnl(device.as_raw());
+                    if !ipv4.is_null() {
+                        sys::rs_ip_mc_dec_group(ipv4, be32(v4));
+                    }
+                }
+                IpAddr::V6(v6) => {
+                    sys::ipv6_dev_mc_dec(device.as_raw(), &in6_addr(v6));
+                }
+            }
+        }
+    }
+}
+
+/// The lock on the configuration of all devices.
+struct Rtnl(kernel::types::NotThreadSafe);
+
+impl Rtnl {
+    fn lock() -> Self {
+        // SAFETY: Any thread may take the lock.
+        unsafe { sys::rtnl_lock() };
+        Self(kernel::types::NotThreadSafe)
+    }
+}
+
+impl Drop for Rtnl {
+    fn drop(&mut self) {
+        // SAFETY: This thread took the lock.
+        unsafe { sys::rtnl_unlock() };
+    }
+}

@@ -1,0 +1,132 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! ARP and IPv6 neighbour discovery.
+
+use super::{be32, in6_addr, millis, Addresses, Interface, Mac, NetDevice};
+use crate::sys;
+use core::net::{IpAddr, Ipv6Addr};
+use core::ptr::null;
+use kernel::sync::rcu;
+
+/// A copy of a neighbour entry. The entry itself is never held, as it pins its device.
+#[derive(Clone, Copy)]
+pub struct Neighbour {
+    /// The link that the neighbour is on.
+    pub interface: Interface,
+    /// Its network address.
+    pub address: IpAddr,
+    /// Its hardware address, if that is known.
+    pub mac: Option<Mac>,
+    /// Whether the entry was configured, so that no answer changes it.
+    pub is_static: bool,
+    /// When it last proved to be reachable, by [`coarse_millis`](super::coarse_millis).
+    pub confirmed: u64,
+}
+
+impl Neighbour {
+    /// The entry for `address` on `device`, if there is one.
+    pub fn find(device: &NetDevice, address: IpAddr) -> Option<Self> {
+        // SAFETY: Each key has the length of its table's keys, and the table is in working order.
+        let entry = unsafe {
+            match address {
+                IpAddr::V4(v4) => {
+                    let key = be32(v4);
+                    let key = (&raw const key).cast();
+                    sys::neigh_lookup(&raw mut sys::arp_tbl, key, device.as_raw())
+                }
+                IpAddr::V6(v6) if sys::rs_ipv6_mod_enabled() => {
+                    let key = in6_addr(v6);
+                    let key = (&raw const key).cast();
+                    sys::neigh_lookup(&raw mut sys::nd_tbl, key, device.as_raw())
+                }
+                IpAddr::V6(_) => return None,
+            }
+        };
+        if entry.is_null() {
+            return None;
+        }
+        // SAFETY: The lookup returned a counted reference, which is given back after the copy.
+        unsafe {
+            let neighbour = Self::read(entry);
+            sys::rs_neigh_release(entry);
+            neighbour
+        }
+    }
+
+    /// Copies an entry, if it is an IP neighbour on Ethernet.
+    ///
+    /// # Safety
+    ///
+    /// The caller must hold a reference to `entry`.
+    pub(super) unsafe fn read(entry: *mut sys::neighbour) -> Option<Self> {
+        // SAFETY: An entry holds its device, and its key has the length of its table's keys.
+        let (device, address) = unsafe {
+            let key = &raw const (*entry).primary_key;
+            let address = match (*(*entry).tbl).family as u32 {
+                sys::AF_INET => IpAddr::from(key.cast::<[u8; 4]>().read()),
+                sys::AF_INET6 => IpAddr::from(key.cast::<[u8; 16]>().read()),
+                _ => return None,
+            };
+            (NetDevice::from_raw((*entry).dev), address)
+        };
+        if !device.is_ethernet() {
+            return None;
+        }
+        let mut hardware = [0; sys::MAX_ADDR_LEN as usize];
+        // SAFETY: The buffer holds any address, and the stack reads these fields without a lock.
+        let (state, confirmed) = unsafe {
+            sys::rs_neigh_ha_snapshot(hardware.as_mut_ptr(), entry);
+            let state = (&raw const (*entry).nud_state).read_volatile();
+            (state, (&raw const (*entry).confirmed).read_volatile())
+        };
+        let known = state & sys::RS_NUD_VALID != 0;
+        Some(Self {
+            interface: device.interface(),
+            address,
+            mac: hardware.first_chunk().copied().filter(|_| known).map(Mac),
+            is_static: u32::from(state) & (sys::NUD_NOARP | sys::NUD_PERMANENT) != 0,
+            confirmed: millis(confirmed as u64),
+        })
+    }
+
+    /// Asks the destination of `ends` for its hardware address, which also tells it ours.
+    ///
+    /// The question goes to the address `at`, or without one to the whole link. The stack takes
+    /// the answer. Not for use with interrupts off.
+    pub fn solicit(device: &NetDevice, ends: Addresses, at: Option<Mac>) {
+        let reading = rcu::read_lock();
+        if device.live_namespace(&reading).is_none() || !device.resolves_neighbours() {
+            return;
+        }
+        let device = device.as_raw();
+        match ends {
+            // SAFETY: It is an Ethernet device in a live namespace, so six bytes are an address.
+            Addresses::V4(source, target) => unsafe {
+                let at = at.as_ref().map_or(null(), |mac| mac.0.as_ptr());
+                let (request, arp) = (sys::ARPOP_REQUEST as i32, sys::ETH_P_ARP as i32);
+                let (source, target) = (be32(source), be32(target));
+                sys::arp_send(request, arp, target, device, source, at, null(), null());
+            },
+            Addresses::V6(source, target) => {
+                let to = at.map_or(solicited_node(target), |_| target);
+                let [source, target, to] = [source, target, to].map(in6_addr);
+                // SAFETY: The namespace is alive, and has IPv6 state if IPv6 is enabled.
+                // Sending consumes the packet.
+                unsafe {
+                    if sys::rs_ipv6_mod_enabled() {
+                        let packet = sys::ndisc_ns_create(device, &target, &source, 0);
+                        if !packet.is_null() {
+                            sys::ndisc_send_skb(packet, &to, &source);
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// The group that the owner of `target` listens on (RFC 4291, 2.7.1).
+fn solicited_node(target: Ipv6Addr) -> Ipv6Addr {
+    const PREFIX: Ipv6Addr = Ipv6Addr::new(0xff02, 0, 0, 0, 0, 1, 0xff00, 0);
+    Ipv6Addr::from_bits(PREFIX.to_bits() | target.to_bits() & 0xff_ffff)
+}

@@ -1,0 +1,233 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Datagrams to be sent.
+
+use super::envelope::{UDP_CHECKSUM_AT, UDP_LEN};
+use super::pages::Loan;
+use super::{Envelope, Headers, PagePool, Route};
+use crate::sys;
+use core::ptr::NonNull;
+use kernel::prelude::*;
+use kernel::sync::Arc;
+
+/// A first payload up to this length goes beside the headers, and needs no page.
+const MAX_INLINE: usize = 256;
+/// With any link's header, this stays under the 64 KiB that devices take in one piece.
+const MAX_LEN: usize = 0xffff - Headers::MAX_LEN - 128;
+/// As many as receive offload merges.
+const MAX_SEGMENTS: usize = 64;
+const HEADROOM: usize = sys::RS_LL_MAX_HEADER as usize + Headers::MAX_LEN;
+
+/// A packet that only its holder can reach.
+struct Skb(NonNull<sys::sk_buff>);
+
+impl Drop for Skb {
+    fn drop(&mut self) {
+        // SAFETY: The packet is ours.
+        unsafe { sys::rs_dev_consume_skb_any(self.0.as_ptr()) };
+    }
+}
+
+/// UDP payloads that cross the stack as one packet and leave as one datagram each.
+///
+/// All have the length of the first, except that the last may be shorter. The builder may sleep
+/// between and during calls.
+///
+/// # Invariants
+///
+/// `skb` has `HEADROOM` bytes of headroom and `fragments` fragments. While it is empty, it has
+/// room for `segment_len` bytes if that is at most `MAX_INLINE`. The first `pending` unused bytes
+/// of the current page are payload that is not attached yet, and there is a free fragment for it.
+pub struct Outgoing {
+    skb: Option<Skb>,
+    pages: Option<Loan>,
+    segment_len: usize,
+    segments: usize,
+    len: usize,
+    fragments: u32,
+    pending: usize,
+}
+
+impl Outgoing {
+    /// Starts a packet whose first payload will have `segment_len` bytes.
+    pub fn new(segment_len: usize) -> Result<Self> {
+        if !(1..=MAX_LEN).contains(&segment_len) {
+            return Err(EINVAL);
+        }
+        let inline = Some(segment_len).filter(|&len| len <= MAX_INLINE);
+        let size = HEADROOM + inline.unwrap_or(0);
+        // SAFETY: The flags suit any context.
+        let skb = unsafe { sys::rs_alloc_skb(size as u32, sys::RS_GFP_PACKET) };
+        let skb = Skb(NonNull::new(skb).ok_or(ENOMEM)?);
+        // SAFETY: The packet is empty, and has this much room.
+        unsafe { sys::rs_skb_reserve(skb.0.as_ptr(), HEADROOM as c_int) };
+        Ok(Self {
+            skb: Some(skb),
+            pages: None,
+            segment_len,
+            segments: 0,
+            len: 0,
+            fragments: 0,
+            pending: 0,
+        })
+    }
+
+    /// The number of payloads so far.
+    #[inline]
+    pub fn segments(&self) -> usize {
+        self.segments
+    }
+
+    /// Their length together.
+    #[inline]
+    pub fn payload_len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether a payload of `len` bytes may come next.
+    #[inline]
+    pub fn accepts(&self, len: usize) -> bool {
+        if self.segments == 0 {
+            return len == self.segment_len;
+        }
+        (1..=self.segment_len).contains(&len)
+            && self.len == self.segments * self.segment_len
+            && self.segments < MAX_SEGMENTS
+            && self.len + len <= MAX_LEN
+            && self.fragments + 1 < sys::RS_MAX_SKB_FRAGS
+    }
+
+    /// Adds a payload of `len` bytes, if `write` succeeds in overwriting all of them.
+    ///
+    /// The outer error is `ENOMEM`, or `EINVAL` for a length that this does not
+    /// [accept](Self::accepts).
+    #[inline]
+    pub fn append<E>(
+        &mut self,
+        pool: &Arc<PagePool>,
+        len: usize,
+        write: impl FnOnce(&mut [u8]) -> Result<(), E>,
+    ) -> Result<Result<(), E>> {
+        if !self.accepts(len) {
+            return Err(EINVAL);
+        }
+        let inline = self.segments == 0 && len <= MAX_INLINE;
+        let room = match inline {
+            true => self.inline_room(),
+            false => self.page_room(pool, len),
+        };
+        if let Err(error) = write(room.ok_or(ENOMEM)?) {
+            return Ok(Err(error));
+        }
+        match &self.skb {
+            // SAFETY: The room is there by the type invariant.
+            Some(skb) if inline => _ = unsafe { sys::skb_put(skb.0.as_ptr(), len as u32) },
+            _ => self.pending += len,
+        }
+        self.segments += 1;
+        self.len += len;
+        Ok(Ok(()))
+    }
+
+    /// Hands the packet to the IP layer. Not for use with interrupts off.
+    ///
+    /// A lone datagram has no UDP checksum; segmentation always adds one. `confirm` tells the
+    /// stack that the next hop is known to be reachable. Fails with `ENOBUFS` if a queue of this
+    /// host is full, and with `EPERM` if its firewall objects.
+    pub fn send(mut self, route: Route<'_>, envelope: &Envelope, confirm: bool) -> Result {
+        let ipv4 = envelope.addresses.is_ipv4();
+        if self.segments == 0 || ipv4 != route.is_ipv4() {
+            return Err(EINVAL);
+        }
+        let net = route.namespace().ok_or(ENODEV)?;
+        self.attach_pending();
+        // Softirqs run inside the stack, and may want these pages for their own packets.
+        self.pages = None;
+        let skb = core::mem::ManuallyDrop::new(self.skb.take().ok_or(EINVAL)?);
+        let skb = skb.0.as_ptr();
+
+        let mut headers = envelope.encode(self.len);
+        if self.segments > 1 {
+            headers.begin_udp_checksum();
+        }
+        let udp_at = (headers.len() - UDP_LEN) as u16;
+        let protocol = if ipv4 { sys::ETH_P_IP } else { sys::ETH_P_IPV6 } as u16;
+        // SAFETY: The headers fit in the headroom and describe the packet, whose family is the
+        // route's. RCU keeps the route and the namespace, and the stack consumes the packet.
+        let verdict = unsafe {
+            let start = sys::skb_push(skb, headers.len() as u32).cast::<u8>();
+            start.copy_from_nonoverlapping(headers.as_ptr(), headers.len());
+            sys::rs_skb_set_headers(skb, protocol.to_be(), udp_at.into(), flow_hash(envelope));
+            if self.segments > 1 {
+                sys::rs_skb_partial_csum_set(skb, udp_at, UDP_CHECKSUM_AT as u16);
+                let shared = sys::rs_skb_shinfo(skb);
+                (*shared).gso_type = sys::SKB_GSO_UDP_L4 as c_uint;
+                (*shared).gso_size = self.segment_len as u16;
+                (*shared).gso_segs = self.segments as u16;
+            }
+            sys::rs_skb_set_dst(skb, route.as_raw(), confirm);
+            match ipv4 {
+                true => sys::ip_local_out(net, core::ptr::null_mut(), skb),
+                false => sys::ip6_local_out(net, core::ptr::null_mut(), skb),
+            }
+        };
+        match verdict {
+            ..0 => Err(Error::from_errno(verdict)),
+            0 => Ok(()),
+            1.. => Err(ENOBUFS),
+        }
+    }
+
+    fn inline_room(&mut self) -> Option<&mut [u8]> {
+        let skb = self.skb.as_ref()?.0.as_ptr();
+        // SAFETY: The packet is empty and ours, and has this room by the type invariant.
+        unsafe {
+            (*skb).data.write_bytes(0, self.segment_len);
+            Some(core::slice::from_raw_parts_mut(
+                (*skb).data,
+                self.segment_len,
+            ))
+        }
+    }
+
+    #[inline]
+    fn page_room(&mut self, pool: &Arc<PagePool>, len: usize) -> Option<&mut [u8]> {
+        let current = self.pages.as_mut().and_then(Loan::current);
+        if current.is_none_or(|page| page.unused().len() < self.pending + len) {
+            self.next_page(pool, len)?;
+        }
+        let unused = self.pages.as_mut()?.current()?.unused();
+        unused.get_mut(self.pending..self.pending + len)
+    }
+
+    fn next_page(&mut self, pool: &Arc<PagePool>, len: usize) -> Option<()> {
+        self.attach_pending();
+        if self.pages.is_none() {
+            self.pages = Loan::take(pool);
+        }
+        self.pages.as_mut()?.make_room(len)
+    }
+
+    fn attach_pending(&mut self) {
+        let len = core::mem::take(&mut self.pending);
+        let page = self.pages.as_mut().and_then(Loan::current);
+        if let (Some(skb), Some(page), 1..) = (&self.skb, page, len) {
+            let (page, offset) = page.share(len);
+            let (index, offset, len) = (self.fragments as c_int, offset as c_int, len as c_int);
+            // SAFETY: The fragment is free by the type invariant, and takes the new reference.
+            unsafe { sys::rs_skb_add_rx_frag(skb.0.as_ptr(), index, page, offset, len) };
+            self.fragments += 1;
+        }
+    }
+}
+
+/// Spreads flows over queues and CPUs, and spares the stack from parsing the packet for that.
+fn flow_hash(envelope: &Envelope) -> u32 {
+    let addresses = match envelope.addresses {
+        super::Addresses::V4(from, to) => from.to_bits().rotate_left(8) ^ to.to_bits(),
+        super::Addresses::V6(from, to) => (from.to_bits() << 8 ^ to.to_bits()) as u32,
+    };
+    let mixed =
+        (addresses.rotate_left(16) ^ u32::from(envelope.source_port)).wrapping_mul(0x61c8_8647);
+    mixed ^ mixed >> 16
+}

@@ -1,0 +1,251 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Routes, and a cache for one.
+
+use super::{be32, in6_addr, Addresses, Interface, NetDevice};
+use crate::sys;
+use core::net::IpAddr;
+use core::ptr::{null_mut, NonNull};
+use core::sync::atomic::{AtomicPtr, AtomicU32, Ordering};
+use kernel::error::from_err_ptr;
+use kernel::prelude::*;
+use kernel::sync::aref::ARef;
+use kernel::sync::{new_spinlock_irq, rcu, SpinLockIrq};
+
+/// What a route is chosen by.
+#[derive(Clone, Copy)]
+pub struct Flow<'a> {
+    /// A device of the namespace whose tables apply.
+    pub device: &'a NetDevice,
+    /// Whether to ask for a route by that device. IPv4 then takes no other, and assumes that a
+    /// destination without a route is on the link. IPv6 only prefers it.
+    pub bound: bool,
+    /// From whom, and to whom.
+    pub addresses: Addresses,
+    /// DSCP and ECN.
+    pub traffic_class: u8,
+    /// The receiver's UDP port.
+    pub destination_port: u16,
+}
+
+impl Flow<'_> {
+    /// Whether a lookup would rest on an IPv4 destination being on the link for want of a route.
+    pub fn is_guessed(&self) -> bool {
+        let reading = rcu::read_lock();
+        match (self.device.live_namespace(&reading), self.ipv4()) {
+            // SAFETY: The namespace is alive, and RCU is held.
+            (Some(net), Some(mut flow)) => unsafe { sys::rs_fib_lookup(net, &mut flow) != 0 },
+            _ => false,
+        }
+    }
+
+    fn ifindex(&self) -> i32 {
+        if self.bound {
+            self.device.ifindex()
+        } else {
+            0
+        }
+    }
+
+    fn ipv4(&self) -> Option<sys::flowi4> {
+        let Addresses::V4(from, to) = self.addresses else {
+            return None;
+        };
+        let (class, port) = (self.traffic_class, self.destination_port.to_be());
+        // SAFETY: A flow is plain numbers.
+        unsafe {
+            let mut flow = core::mem::zeroed();
+            sys::rs_flowi4_init_udp(&mut flow, self.ifindex(), class, be32(to), be32(from), port);
+            Some(flow)
+        }
+    }
+
+    /// A counted reference to the route, and the cookie to check it with.
+    ///
+    /// # Safety
+    ///
+    /// `net` must be in working order.
+    unsafe fn look_up(&self, net: *mut sys::net) -> Result<(*mut sys::dst_entry, u32)> {
+        let Addresses::V6(from, to) = self.addresses else {
+            let mut flow = self.ipv4().ok_or(EINVAL)?;
+            // SAFETY: The caller vouches for the namespace. A route starts with its `dst_entry`.
+            let route = unsafe { sys::ip_route_output_flow(net, &mut flow, null_mut()) };
+            return Ok((from_err_ptr(route)?.cast(), 0));
+        };
+        let (class, port) = (self.traffic_class, self.destination_port.to_be());
+        let (from, to) = (in6_addr(from), in6_addr(to));
+        // SAFETY: The caller vouches for the namespace, which has IPv6 state if IPv6 is enabled.
+        // A flow is plain numbers.
+        unsafe {
+            if !sys::rs_ipv6_mod_enabled() {
+                return Err(ENODEV);
+            }
+            let mut flow = core::mem::zeroed();
+            sys::rs_flowi6_init_udp(&mut flow, self.ifindex(), class, &to, &from, port);
+            let route = sys::ip6_dst_lookup_flow(net, null_mut(), &mut flow, null_mut());
+            let route = from_err_ptr(route)?;
+            Ok((route, sys::rs_rt6_get_cookie(route)))
+        }
+    }
+}
+
+/// A route that was good a moment ago.
+///
+/// # Invariants
+///
+/// `dst` is an IPv4 or IPv6 output route that `reading` keeps allocated.
+#[derive(Clone, Copy)]
+pub struct Route<'a> {
+    dst: NonNull<sys::dst_entry>,
+    reading: &'a rcu::Guard,
+}
+
+impl<'a> Route<'a> {
+    /// Lends the device by which packets leave.
+    ///
+    /// It must not be kept, as it may be on its way out.
+    #[inline]
+    pub fn device(self) -> &'a NetDevice {
+        // SAFETY: A route always has a device, which RCU keeps allocated.
+        unsafe { NetDevice::from_raw(sys::rs_dst_dev_rcu(self.as_raw())) }
+    }
+
+    /// The largest IP packet that is known to reach the destination.
+    #[inline]
+    pub fn mtu(self) -> u32 {
+        // SAFETY: The route is valid.
+        unsafe { sys::rs_dst_mtu(self.as_raw()) }
+    }
+
+    /// Whether IPsec transforms the packets, which rules out segmentation offload.
+    #[inline]
+    pub fn is_transformed(self) -> bool {
+        // SAFETY: The route is valid.
+        unsafe { sys::rs_dst_xfrm(self.as_raw()) }
+    }
+
+    /// The link and the address of the neighbour that takes packets for `destination`, if the
+    /// link has neighbours.
+    pub fn next_hop(self, destination: IpAddr) -> Option<(Interface, IpAddr)> {
+        let device = self.device();
+        if !device.resolves_neighbours() || destination.is_multicast() {
+            return None;
+        }
+        let address = match (destination, self.is_ipv4()) {
+            // SAFETY: An IPv4 route is an `rtable`, whose family says which gateway it has.
+            (IpAddr::V4(_), true) => unsafe {
+                let route = self.as_raw().cast::<sys::rtable>();
+                let gateway = &raw const (*route).__bindgen_anon_1;
+                match u32::from((*route).rt_gw_family) {
+                    sys::AF_INET => gateway.cast::<[u8; 4]>().read().into(),
+                    sys::AF_INET6 => gateway.cast::<[u8; 16]>().read().into(),
+                    _ => destination,
+                }
+            },
+            // SAFETY: It is an IPv6 route, and the answer points into it or at the argument.
+            (IpAddr::V6(v6), false) => unsafe {
+                let destination = in6_addr(v6);
+                let hop = sys::rs_rt6_nexthop(self.as_raw(), &destination);
+                hop.cast::<[u8; 16]>().read().into()
+            },
+            _ => return None,
+        };
+        Some((device.interface(), address))
+    }
+
+    #[inline]
+    pub(super) fn is_ipv4(self) -> bool {
+        // SAFETY: The route is valid.
+        u32::from(unsafe { sys::rs_dst_family(self.as_raw()) }) == sys::AF_INET
+    }
+
+    #[inline]
+    pub(super) fn namespace(self) -> Option<*mut sys::net> {
+        self.device().live_namespace(self.reading)
+    }
+
+    #[inline]
+    pub(super) fn as_raw(self) -> *mut sys::dst_entry {
+        self.dst.as_ptr()
+    }
+}
+
+/// Remembers the route of one flow, for any number of CPUs to use without a lock.
+///
+/// A cached route never keeps a device from being deleted. It does hold up the end of its
+/// namespace, whose memory it points into: clear the cache when that namespace's devices go.
+///
+/// # Invariants
+///
+/// `dst` is null or a counted reference to a route of the namespace whose loopback device is in
+/// `anchor`. The lock of `anchor` guards changes to `dst` and `cookie`.
+#[pin_data(PinnedDrop)]
+pub struct RouteCache {
+    dst: AtomicPtr<sys::dst_entry>,
+    cookie: AtomicU32,
+    #[pin]
+    anchor: SpinLockIrq<Option<ARef<NetDevice>>>,
+}
+
+impl RouteCache {
+    /// An empty cache.
+    pub fn new() -> impl PinInit<Self> {
+        pin_init!(Self {
+            dst: AtomicPtr::new(null_mut()),
+            cookie: AtomicU32::new(0),
+            anchor <- new_spinlock_irq!(None),
+        })
+    }
+
+    /// The route, unless there is none or the stack has outdated it.
+    #[inline]
+    pub fn get<'a>(&self, reading: &'a rcu::Guard) -> Option<Route<'a>> {
+        let dst = NonNull::new(self.dst.load(Ordering::Acquire))?;
+        let cookie = self.cookie.load(Ordering::Relaxed);
+        // SAFETY: A route that was in the cache is freed only after a grace period.
+        let dst = NonNull::new(unsafe { sys::rs_dst_check(dst.as_ptr(), cookie) })?;
+        Some(Route { dst, reading })
+    }
+
+    /// Looks the route up and remembers it. Not for use with interrupts off.
+    pub fn refresh<'a>(&self, flow: &Flow<'_>, reading: &'a rcu::Guard) -> Result<Route<'a>> {
+        let net = flow.device.live_namespace(reading).ok_or(ENODEV)?;
+        // SAFETY: The namespace is in working order. Its loopback device is the last to go, and
+        // the namespace waits for the references to it before it takes its protocols down.
+        let (loopback, (dst, cookie)) = unsafe {
+            let loopback = NonNull::new((*net).loopback_dev).ok_or(ENODEV)?;
+            let loopback = ARef::from(NetDevice::from_raw(loopback.as_ptr()));
+            (loopback, flow.look_up(net)?)
+        };
+        self.replace(dst, cookie, Some(loopback));
+        let dst = NonNull::new(dst).ok_or(ENODEV)?;
+        Ok(Route { dst, reading })
+    }
+
+    /// Forgets the route, and tells whether there was one. For any context.
+    pub fn clear(&self) -> bool {
+        self.replace(null_mut(), 0, None)
+    }
+
+    fn replace(
+        &self,
+        dst: *mut sys::dst_entry,
+        cookie: u32,
+        loopback: Option<ARef<NetDevice>>,
+    ) -> bool {
+        let mut anchor = self.anchor.lock();
+        self.cookie.store(cookie, Ordering::Relaxed);
+        let old = self.dst.swap(dst, Ordering::AcqRel);
+        // SAFETY: The swap made the reference ours, or it is null. Its anchor is still held.
+        unsafe { sys::dst_release(old) };
+        *anchor = loopback;
+        !old.is_null()
+    }
+}
+
+#[pinned_drop]
+impl PinnedDrop for RouteCache {
+    fn drop(self: Pin<&mut Self>) {
+        self.clear();
+    }
+}

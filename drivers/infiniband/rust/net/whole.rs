@@ -1,0 +1,100 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Keeps packets of many datagrams whole on their way to an encapsulation socket.
+//!
+//! The UDP layer cuts such a packet up before it calls `encap_rcv`, unless the packet is marked as
+//! a tunnel's. A hook at the end of the input path adds that mark and nothing else, so that
+//! firewalls, connection tracking and IPsec policy all see the packet as they see any other.
+//! Without netfilter, the datagrams arrive one by one.
+
+use super::envelope::{PROTOCOL_UDP, UDP_LEN};
+use crate::sys;
+use kernel::error::to_result;
+use kernel::prelude::*;
+use kernel::types::Opaque;
+
+/// The hooks of one namespace.
+///
+/// # Invariants
+///
+/// `hooks` are registered in `net`.
+pub(super) struct Marker {
+    net: *mut sys::net,
+    hooks: KBox<[Opaque<sys::nf_hook_ops>; 2]>,
+}
+
+impl Marker {
+    /// Marks the packets for UDP port `port`. Sleeps, as does dropping the result.
+    ///
+    /// # Safety
+    ///
+    /// `net` must stay in working order until the result is dropped.
+    pub(super) unsafe fn new(net: *mut sys::net, port: u16) -> Result<Self> {
+        let hooks = [sys::NFPROTO_IPV4, sys::NFPROTO_IPV6].map(|family| {
+            // SAFETY: The structure is numbers and optional pointers.
+            let mut hook: sys::nf_hook_ops = unsafe { core::mem::zeroed() };
+            hook.hook = Some(mark);
+            hook.priv_ = core::ptr::without_provenance_mut(port.into());
+            hook.pf = family as u8;
+            hook.hooknum = sys::NF_INET_LOCAL_IN;
+            hook.priority = c_int::MAX;
+            Opaque::new(hook)
+        });
+        let hooks = KBox::new(hooks, GFP_KERNEL)?;
+        // SAFETY: The caller vouches for `net`, and the hooks stay where they are until `drop`.
+        to_result(unsafe { sys::nf_register_net_hooks(net, hooks.as_ptr().cast(), 2) })?;
+        Ok(Self { net, hooks })
+    }
+}
+
+impl Drop for Marker {
+    fn drop(&mut self) {
+        // SAFETY: The hooks are registered, and readers leave them before they are freed.
+        unsafe {
+            sys::nf_unregister_net_hooks(self.net, self.hooks.as_ptr().cast(), 2);
+            sys::synchronize_net();
+        }
+    }
+}
+
+/// # Safety
+///
+/// Only netfilter may call this, on the local input path of IPv4 or IPv6.
+unsafe extern "C" fn mark(
+    port: *mut c_void,
+    skb: *mut sys::sk_buff,
+    _state: *const sys::nf_hook_state,
+) -> c_uint {
+    // SAFETY: A hook may change its packet, whose data here starts with a checked IP header. The
+    // shared information is written only once no clone has it too.
+    unsafe {
+        let kind = (*sys::rs_skb_shinfo(skb)).gso_type;
+        let telling = (sys::SKB_GSO_UDP_L4 | sys::SKB_GSO_FRAGLIST) as c_uint;
+        if kind & telling == sys::SKB_GSO_UDP_L4 as c_uint
+            && destination_port(skb) == Some(port.addr() as u16)
+            && sys::rs_skb_unclone(skb, sys::RS_GFP_PACKET) == 0
+        {
+            (*sys::rs_skb_shinfo(skb)).gso_type |= sys::SKB_GSO_UDP_TUNNEL as c_uint;
+        }
+    }
+    sys::NF_ACCEPT
+}
+
+/// The port of a UDP packet that has no IP options or extension headers.
+///
+/// # Safety
+///
+/// `skb` must be the caller's to change, and its head must start with a whole IP header.
+unsafe fn destination_port(skb: *mut sys::sk_buff) -> Option<u16> {
+    // SAFETY: Every read is within the IP header or within what was pulled into the head.
+    unsafe {
+        let (protocol_at, udp_at) = match (*skb).data.read() {
+            0x45 => (9, 20),
+            0x60..=0x6f => (6, 40),
+            _ => return None,
+        };
+        let is_udp = (*skb).data.add(protocol_at).read() == PROTOCOL_UDP;
+        (is_udp && sys::rs_pskb_may_pull(skb, (udp_at + UDP_LEN) as u32))
+            .then(|| u16::from_be_bytes((*skb).data.add(udp_at + 2).cast::<[u8; 2]>().read()))
+    }
+}

@@ -1,0 +1,133 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! RoCEv2 packets on an IP network.
+//!
+//! The module has one [`Network`], and each RDMA device a [`Port`] on it. Packets leave along a
+//! [`Path`] in a [`Train`], and come up as a [`Delivery`]. All that this layer knows of the rest of
+//! the driver is [`Upper`].
+//!
+//! A GID is an [`Ipv6Addr`](core::net::Ipv6Addr), IPv4-mapped for IPv4.
+
+// Packets are untrusted.
+#![deny(
+    clippy::arithmetic_side_effects,
+    clippy::indexing_slicing,
+    clippy::panic,
+    clippy::unwrap_used
+)]
+
+mod count;
+mod delivery;
+mod fallback;
+mod local;
+mod path;
+mod peer;
+mod port;
+mod registry;
+mod table;
+mod train;
+mod trouble;
+
+pub(crate) use count::{Count, Counters};
+pub(crate) use delivery::Delivery;
+pub(crate) use path::{Description, Ends, Path};
+pub(crate) use port::{Membership, Port};
+pub(crate) use train::{Filler, Train};
+pub(crate) use trouble::{Failure, Trouble};
+
+use core::net::{IpAddr, Ipv6Addr};
+use kernel::prelude::*;
+use kernel::sync::Arc;
+use rdma::net::{Addresses, Envelope, NetDevice, Notifier, UdpPort};
+use registry::Registry;
+use roce::icrc::Prefix;
+use roce::wire::{GRH_LEN, UDP_PORT};
+
+/// The network header at the start of a UD receive buffer.
+pub(crate) type Grh = [u8; GRH_LEN as usize];
+
+/// The RDMA device above a [`Port`].
+pub(crate) trait Upper: Counters + Send + Sync {
+    /// Whether QP `qpn` exists. Asked only when several ports have a packet's address.
+    fn has_qp(&self, qpn: u32) -> bool;
+
+    /// Takes packets for QP `qpn`, in a softirq.
+    fn receive(&self, qpn: u32, delivery: Delivery);
+
+    /// Takes packets for a multicast group, which the device may not have joined, in a softirq.
+    fn receive_multicast(&self, delivery: Delivery);
+
+    /// The [stalled](Path::stalled) path of QP `qpn` has changed and may work now. Must not sleep.
+    fn path_changed(&self, qpn: u32);
+
+    /// The port's netdev changed its state or MTU. Runs under RTNL; must not call this layer.
+    fn link_changed(&self);
+
+    /// The port's netdev is being deleted or is leaving its namespace. Repeats until the port is
+    /// closed. Runs under RTNL; must not call this layer.
+    fn link_removed(&self);
+}
+
+/// The module's sockets and notifiers. Close every port before dropping it.
+pub(crate) struct Network {
+    registry: Arc<Registry>,
+    _devices: Notifier<Registry>,
+    _neighbours: Notifier<Registry>,
+}
+
+impl Network {
+    /// Starts listening for changes. Without `trains`, every packet is sent on its own.
+    pub(crate) fn new(trains: bool) -> Result<Self> {
+        let registry = Registry::new(trains)?;
+        let network = Self {
+            _devices: Notifier::for_devices(registry.clone())?,
+            _neighbours: Notifier::for_neighbours(registry.clone())?,
+            registry,
+        };
+        let sockets = UdpPort::new(UDP_PORT, network.registry.clone())?;
+        network.registry.replace_sockets(Some(sockets));
+        Ok(network)
+    }
+
+    /// Opens the one port that `device` may have, or fails with `EEXIST`. Sleeps.
+    pub(crate) fn open(&self, device: &NetDevice, upper: Arc<dyn Upper>) -> Result<Arc<Port>> {
+        let port = Port::new(self.registry.clone(), upper)?;
+        let attached = self.registry.attach(&port, device);
+        attached.inspect_err(|_| port.close())?;
+        Ok(port)
+    }
+}
+
+impl Drop for Network {
+    fn drop(&mut self) {
+        // The sockets and the registry hold each other.
+        self.registry.replace_sockets(None);
+    }
+}
+
+fn gid(address: IpAddr) -> Ipv6Addr {
+    match address {
+        IpAddr::V4(v4) => v4.to_ipv6_mapped(),
+        IpAddr::V6(v6) => v6,
+    }
+}
+
+/// An IPv4 header takes the second half, after zeros (annex A17.4.5.2).
+fn grh(envelope: &Envelope, packet_len: usize) -> Grh {
+    let mut grh = [0; GRH_LEN as usize];
+    let headers = envelope.encode(packet_len);
+    let backwards = grh.iter_mut().rev().zip(headers.ip().iter().rev());
+    backwards.for_each(|(to, from)| *to = *from);
+    grh
+}
+
+/// What the IP and UDP headers add to the ICRC of each packet of `packet_len` bytes.
+fn icrc_prefix(envelope: &Envelope, packet_len: usize) -> Prefix {
+    let (port, len) = (envelope.source_port, packet_len as u16);
+    match envelope.addresses {
+        Addresses::V4(from, to) => {
+            Prefix::ipv4(&from.octets(), &to.octets(), envelope.fragment, port, len)
+        }
+        Addresses::V6(from, to) => Prefix::ipv6(&from.octets(), &to.octets(), port, len),
+    }
+}

@@ -1,0 +1,84 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The network's counters.
+
+use kernel::prelude::*;
+
+macro_rules! counts {
+    ($($(#[$doc:meta])* $variant:ident = $name:literal,)*) => {
+        /// Something worth counting. `count as usize` is its position in [`Count::ALL`].
+        #[derive(Clone, Copy, PartialEq, Eq)]
+        pub(crate) enum Count {
+            $($(#[$doc])* $variant,)*
+        }
+
+        impl Count {
+            /// Every counter.
+            pub(crate) const ALL: &'static [Self] = &[$(Self::$variant,)*];
+
+            /// The name that users see.
+            pub(crate) const fn name(self) -> &'static CStr {
+                match self {
+                    $(Self::$variant => $name,)*
+                }
+            }
+        }
+    };
+}
+
+counts! {
+    /// Packets that the network stack took.
+    SentPkts = c"sent_pkts",
+    /// Their bytes, from the IP header on.
+    SentBytes = c"sent_bytes",
+    /// Trains of more than one packet among them.
+    SentTrains = c"sent_trains",
+    /// Packets that reached a QP, good or bad.
+    RcvdPkts = c"rcvd_pkts",
+    /// Their bytes, from the IP header on.
+    RcvdBytes = c"rcvd_bytes",
+    /// Trains of more than one packet among them.
+    RcvdTrains = c"rcvd_trains",
+    /// Packets that could not be sent, for any reason.
+    SendErr = c"send_err",
+    /// Those that a full queue of this host dropped.
+    SendQueueFull = c"send_queue_full",
+    /// Those for which there was no memory.
+    SendNoMemory = c"send_no_memory",
+    /// Those for which there was no route.
+    SendNoRoute = c"send_no_route",
+    /// Those whose netdev was down, without carrier, or gone.
+    SendLinkDown = c"send_link_down",
+    /// Those whose source address is not the host's, or is of the wrong family.
+    SendBadSource = c"send_bad_source",
+    /// Those too long for the path.
+    SendTooBig = c"send_too_big",
+    /// Those that this host's firewall dropped.
+    SendFiltered = c"send_filtered",
+    /// Packets dropped for a wrong ICRC.
+    RcvdBadIcrc = c"rcvd_bad_icrc",
+    /// Packets dropped as too short, of an unknown opcode or version, or with IP options.
+    RcvdMalformed = c"rcvd_malformed",
+    /// Packets dropped because their destination address is no port's GID.
+    RcvdUnknownGid = c"rcvd_unknown_gid",
+    /// Times that the port's netdev went down or lost its carrier.
+    LinkDowned = c"link_downed",
+    /// Routes looked up because none was cached, or the cached one was outdated.
+    RouteLookups = c"path_route_lookups",
+    /// Cached routes dropped because a netdev or an address changed.
+    RouteFlushes = c"path_route_flushes",
+    /// Times that a route led to another netdev or next hop than before.
+    NextHopChanges = c"path_next_hop_changes",
+    /// Times that a next hop's hardware address changed.
+    MacChanges = c"path_mac_changes",
+    /// Times that the whole link was asked for a silent next hop.
+    Solicits = c"path_solicits",
+    /// Times that a QP turned to single packets because its trains did not arrive.
+    TrainFallbacks = c"train_fallbacks",
+}
+
+/// Where counts go: to a port, or to a QP and its port.
+pub(crate) trait Counters {
+    /// Adds `amount` to a counter. For any context.
+    fn count(&self, count: Count, amount: u64);
+}

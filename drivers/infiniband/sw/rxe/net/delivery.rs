@@ -1,0 +1,279 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Receiving: a train stays whole until its QP walks through it.
+
+use super::{gid, icrc_prefix, Count, Counters, Grh};
+use core::net::Ipv6Addr;
+use rdma::net::{Arrival, Envelope, Incoming};
+use rdma::span::{Source, Target};
+use roce::icrc::{Prefix, VARIANT_BYTE};
+use roce::wire::{Headers, BTH_LEN, MAX_HEADERS_LEN};
+
+/// The CRC of any packet together with its own ICRC.
+const RESIDUE: u32 = 0xdebb_20e3;
+const ECN_CONGESTION: u8 = 3;
+
+/// A range of the bytes of an [`Incoming`].
+#[derive(Clone, Copy)]
+struct Bytes<'a> {
+    incoming: &'a Incoming,
+    /// Its start, as far as that lies together in memory: usually all of it.
+    front: Source<'a>,
+    start: usize,
+    len: usize,
+}
+
+impl<'a> Bytes<'a> {
+    #[inline]
+    fn new(incoming: &'a Incoming, start: usize, len: usize) -> Self {
+        Self {
+            incoming,
+            front: incoming.piece(start).slice(0, len),
+            start,
+            len,
+        }
+    }
+
+    /// Copies the bytes from `offset` on, as many as fit, and returns that number.
+    #[inline]
+    fn copy_to(&self, offset: usize, mut target: Target<'_>) -> usize {
+        self.part(offset, target.len()).fold(0, |copied, piece| {
+            copied.saturating_add(target.slice(copied, usize::MAX).copy_from(piece))
+        })
+    }
+
+    /// Up to `len` bytes from `offset` on.
+    #[inline]
+    fn part(self, offset: usize, len: usize) -> Self {
+        let len = len.min(self.len.saturating_sub(offset));
+        Self {
+            incoming: self.incoming,
+            front: self.front.slice(offset, len),
+            start: self.start.saturating_add(offset),
+            len,
+        }
+    }
+
+    /// Goes through the pieces in which the bytes lie.
+    #[inline]
+    fn fold<T>(self, mut value: T, mut step: impl FnMut(T, Source<'a>) -> T) -> T {
+        let mut rest = self;
+        while rest.len > 0 {
+            if rest.front.is_empty() {
+                rest = Self::new(rest.incoming, rest.start, rest.len);
+            }
+            if rest.front.is_empty() {
+                break;
+            }
+            value = step(value, rest.front);
+            rest = rest.part(rest.front.len(), usize::MAX);
+        }
+        value
+    }
+}
+
+/// Consecutive packets of one flow. Can be kept for any time, and dropped in any context.
+#[derive(Clone)]
+pub(crate) struct Delivery {
+    incoming: Incoming,
+    /// The headers of the current packet.
+    envelope: Envelope,
+    /// The bytes of the packets that are left.
+    start: u32,
+    end: u32,
+    /// The length of every packet but the last.
+    segment_len: u32,
+    /// The ICRC prefix for `segment_len`.
+    prefix: Prefix,
+    /// Receive offload merges packets whose IP ids step, or are equal, and does not say which.
+    first_id: u16,
+    id_step: u16,
+    vlan: Option<u16>,
+    counted: bool,
+    /// Where the current packet's payload starts and how long it is, once its ICRC has been checked.
+    payload: Option<(u8, u32)>,
+}
+
+impl Delivery {
+    /// All packets of `incoming`, or their number if their IP header is unfit for RoCE.
+    pub(super) fn new(incoming: Incoming, arrival: Arrival) -> Result<Self, u64> {
+        let (len, segment_len) = (incoming.len(), incoming.segment_len().max(1));
+        let envelope = arrival.envelope.filter(|_| len > 0);
+        let envelope = envelope.ok_or_else(|| len.div_ceil(segment_len).max(1) as u64)?;
+        Ok(Self {
+            incoming,
+            start: 0,
+            end: len as u32,
+            segment_len: segment_len as u32,
+            prefix: icrc_prefix(&envelope, segment_len),
+            first_id: envelope.id,
+            id_step: 1,
+            envelope,
+            vlan: arrival.vlan,
+            counted: false,
+            payload: None,
+        })
+    }
+
+    /// Keeps the packets at the front that are for one QP. Returns its number, and the others.
+    pub(super) fn split_run(&mut self) -> (Option<u32>, Option<Self>) {
+        let qpn = self.qpn_at(self.start);
+        let mut later = (self.next_start()..self.end).step_by(self.segment_len.max(1) as usize);
+        let rest = later.find(|&at| self.qpn_at(at) != qpn).map(|split| {
+            let mut rest = self.clone();
+            while rest.start < split {
+                rest.advance();
+            }
+            self.end = split;
+            rest
+        });
+        (qpn, rest)
+    }
+
+    /// The number of packets that are left.
+    #[inline]
+    pub(crate) fn packets(&self) -> u64 {
+        let left = self.end.saturating_sub(self.start);
+        left.div_ceil(self.segment_len.max(1)).into()
+    }
+
+    /// The headers and payload length of the current packet, after dropping and counting the bad
+    /// packets before it. Its ICRC is checked only the first time.
+    #[inline]
+    pub(crate) fn peek(&mut self, counters: &dyn Counters) -> Option<(Headers, u32)> {
+        if !core::mem::replace(&mut self.counted, true) {
+            self.count_all(counters);
+        }
+        while self.start < self.end {
+            match self.check() {
+                Ok(parsed) => return Some((parsed.headers, parsed.payload_len)),
+                Err(reason) => counters.count(reason, 1),
+            }
+            self.advance();
+        }
+        None
+    }
+
+    /// Copies the [peeked](Self::peek) packet's payload from `offset` on, as much as fits, and
+    /// returns the number of bytes.
+    #[inline]
+    pub(crate) fn copy_to(&self, offset: usize, target: Target<'_>) -> usize {
+        let (headers_len, len) = self.payload.unwrap_or_default();
+        let start = self.start.saturating_add(headers_len.into());
+        Bytes::new(&self.incoming, start as usize, len as usize).copy_to(offset, target)
+    }
+
+    /// The current packet's network header, for a UD receive buffer.
+    pub(crate) fn grh(&self) -> Grh {
+        super::grh(&self.envelope, self.packet_len())
+    }
+
+    /// The current packet alone, as far as it has been peeked at. It keeps its train's memory.
+    pub(crate) fn keep(&self) -> Self {
+        Self {
+            end: self.next_start(),
+            ..self.clone()
+        }
+    }
+
+    /// Moves on to the next packet.
+    #[inline]
+    pub(crate) fn advance(&mut self) {
+        self.start = self.next_start();
+        self.envelope.id = self.envelope.id.wrapping_add(self.id_step);
+        self.payload = None;
+    }
+
+    /// The memory that this keeps allocated, in bytes. Clones share it.
+    #[inline]
+    pub(crate) fn cost(&self) -> usize {
+        self.incoming.cost()
+    }
+
+    /// The sender's GID.
+    #[inline]
+    pub(crate) fn source(&self) -> Ipv6Addr {
+        gid(self.envelope.addresses.source())
+    }
+
+    /// The GID or group that the packets were sent to.
+    #[inline]
+    pub(crate) fn destination(&self) -> Ipv6Addr {
+        gid(self.envelope.addresses.destination())
+    }
+
+    /// Whether the packets came over IPv4.
+    #[inline]
+    pub(crate) fn is_ipv4(&self) -> bool {
+        self.envelope.addresses.is_ipv4()
+    }
+
+    /// Whether a router marked them "congestion experienced".
+    #[inline]
+    pub(crate) fn congested(&self) -> bool {
+        self.envelope.traffic_class & ECN_CONGESTION == ECN_CONGESTION
+    }
+
+    /// The tag of the VLAN that they came by.
+    #[inline]
+    pub(crate) fn vlan(&self) -> Option<u16> {
+        self.vlan
+    }
+
+    #[inline]
+    fn next_start(&self) -> u32 {
+        self.start.saturating_add(self.segment_len).min(self.end)
+    }
+
+    #[inline]
+    fn packet_len(&self) -> usize {
+        self.next_start().saturating_sub(self.start) as usize
+    }
+
+    fn qpn_at(&self, start: u32) -> Option<u32> {
+        let mut bth = [0; BTH_LEN];
+        let packet = Bytes::new(&self.incoming, start as usize, self.segment_len as usize);
+        let len = packet.copy_to(0, Target::from(&mut bth[..]));
+        Headers::peek_destination(bth.get(..len)?).map(|qpn| qpn.get())
+    }
+
+    fn count_all(&self, counters: &dyn Counters) {
+        let packets = self.packets();
+        let headers = packets.saturating_mul(self.envelope.addresses.headers_len() as u64);
+        let bytes = headers.saturating_add(self.end.saturating_sub(self.start).into());
+        counters.count(Count::RcvdPkts, packets);
+        counters.count(Count::RcvdBytes, bytes);
+        if packets > 1 {
+            counters.count(Count::RcvdTrains, 1);
+        }
+    }
+
+    /// Parses a private copy of the current packet's headers, and verifies its ICRC once.
+    fn check(&mut self) -> Result<roce::wire::Parsed, Count> {
+        let len = self.packet_len();
+        let packet = Bytes::new(&self.incoming, self.start as usize, len);
+        let mut start = [0; MAX_HEADERS_LEN];
+        packet.copy_to(0, Target::from(&mut start[..]));
+        let parsed = Headers::parse(&start, len).map_err(|_| Count::RcvdMalformed)?;
+        if self.payload.is_some() {
+            return Ok(parsed);
+        }
+
+        let prefix = match len == self.segment_len as usize {
+            true => self.prefix,
+            false => icrc_prefix(&self.envelope, len),
+        };
+        let fits = |id| {
+            let seed = prefix.seed(id, start[VARIANT_BYTE]);
+            packet.fold(seed, |crc, piece| piece.crc32(crc)) == RESIDUE
+        };
+        if !fits(self.envelope.id) {
+            if self.envelope.id == self.first_id || !fits(self.first_id) {
+                return Err(Count::RcvdBadIcrc);
+            }
+            (self.envelope.id, self.id_step) = (self.first_id, 0);
+        }
+        self.payload = Some((parsed.headers_len as u8, parsed.payload_len));
+        Ok(parsed)
+    }
+}
