@@ -40,7 +40,7 @@ pub enum Source {
         /// The number of bytes.
         len: u32,
     },
-    /// Memory that the peer reads, never empty. The key must still grant [`Access::READ`].
+    /// Memory that the peer reads, never empty. The host checks it for [`Access::READ`].
     Remote(Range),
 }
 
@@ -70,7 +70,7 @@ pub enum Sink {
         /// The offset in the buffers.
         offset: u32,
     },
-    /// Memory that the peer writes. The key must still grant [`Access::WRITE`].
+    /// Memory that the peer writes. The host checks the key and range for [`Access::WRITE`].
     Remote {
         /// The region or window.
         rkey: Rkey,

@@ -2,6 +2,7 @@
 
 //! Packet sequence numbers.
 
+use crate::MAX_WINDOW;
 use core::fmt;
 
 const MASK: u32 = 0xff_ffff;
@@ -77,5 +78,63 @@ impl Psn {
 impl fmt::Display for Psn {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:#08x}", self.0)
+    }
+}
+
+/// A set of PSNs that all lie within [`MAX_WINDOW`] of one another.
+#[derive(Debug, Default)]
+pub(crate) struct PsnSet {
+    words: [u64; MAX_WINDOW as usize / 64],
+    len: u32,
+}
+
+impl PsnSet {
+    #[inline]
+    fn position(psn: Psn) -> (usize, u64) {
+        ((psn.0 % MAX_WINDOW / 64) as usize, 1 << (psn.0 % 64))
+    }
+
+    #[inline]
+    pub(crate) fn len(&self) -> u32 {
+        self.len
+    }
+
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    #[inline]
+    pub(crate) fn contains(&self, psn: Psn) -> bool {
+        let (word, bit) = Self::position(psn);
+        self.words.get(word).is_some_and(|word| word & bit != 0)
+    }
+
+    #[inline]
+    pub(crate) fn insert(&mut self, psn: Psn) {
+        let (word, bit) = Self::position(psn);
+        if let Some(word) = self.words.get_mut(word).filter(|word| **word & bit == 0) {
+            *word |= bit;
+            self.len = self.len.wrapping_add(1);
+        }
+    }
+
+    /// Returns whether it was there.
+    #[inline]
+    pub(crate) fn remove(&mut self, psn: Psn) -> bool {
+        let (word, bit) = Self::position(psn);
+        let Some(word) = self.words.get_mut(word).filter(|word| **word & bit != 0) else {
+            return false;
+        };
+        *word &= !bit;
+        self.len = self.len.wrapping_sub(1);
+        true
+    }
+
+    /// How many of the `limit` PSNs from `start` on come before the first member.
+    pub(crate) fn absent_from(&self, start: Psn, limit: u32) -> u32 {
+        (0..limit.min(MAX_WINDOW))
+            .find(|&step| self.contains(start.plus(step)))
+            .unwrap_or(limit)
     }
 }

@@ -2,9 +2,19 @@
 
 //! One queue pair: its states, and the entry points of the transport.
 
-#![allow(unused_variables, dead_code)]
+use crate::{
+    context::{sooner, Context, Setup, Stop},
+    pacer::Pacer,
+    requester::Requester,
+    responder::Responder,
+    wire::{Extension, Headers, Operation, Service},
+    Attributes, Cause, Changes, Count, Event, Host, Kind, Nanos, Packet, Psn, Qpn, State,
+};
 
-use crate::{Attributes, Cause, Changes, Host, Kind, Nanos, Packet, Psn, Qpn, State};
+/// The least time between two congestion notifications.
+const CNP_INTERVAL: Nanos = 50_000;
+/// The bit of a P_Key that makes its holder a full member of the partition.
+const FULL_MEMBER: u16 = 0x8000;
 
 /// The packet needs memory that can only be reached from a context that may sleep.
 ///
@@ -45,7 +55,22 @@ pub struct Snapshot {
 #[derive(Debug)]
 pub struct Qp {
     state: State,
-    attributes: Attributes,
+    setup: Setup,
+    requester: Requester,
+    responder: Responder,
+    pacer: Pacer,
+    failure: Option<Cause>,
+    /// The event that the present state raises once, when its moment comes.
+    owed: Option<Event>,
+    /// A marked packet has come, and the peer is to be told.
+    cnp_due: bool,
+    cnp_allowed_at: Nanos,
+}
+
+/// Whether two P_Keys name one partition, and at least one a full member of it.
+#[inline]
+fn pkeys_match(a: u16, b: u16) -> bool {
+    (a ^ b) & !FULL_MEMBER == 0 && (a | b) > FULL_MEMBER
 }
 
 impl Qp {
@@ -53,65 +78,317 @@ impl Qp {
     pub fn new(kind: Kind, number: Qpn, shared_receives: bool) -> Self {
         Self {
             state: State::Reset,
-            attributes: Attributes::RESET,
+            setup: Setup {
+                kind,
+                number,
+                shared_receives,
+                attributes: Attributes::RESET,
+            },
+            requester: Requester::new(),
+            responder: Responder::new(),
+            pacer: Pacer::default(),
+            failure: None,
+            owed: None,
+            cnp_due: false,
+            cnp_allowed_at: 0,
         }
     }
 
     /// The present state.
+    #[inline]
     pub fn state(&self) -> State {
         self.state
     }
 
     /// The present settings.
+    #[inline]
     pub fn attributes(&self) -> &Attributes {
-        &self.attributes
+        &self.setup.attributes
     }
 
     /// The present PSNs, round-trip time and window.
     pub fn snapshot(&self) -> Snapshot {
-        Snapshot::default()
+        let mut snapshot = Snapshot {
+            receive_psn: self.responder.expected(),
+            draining: self.state == State::Sqd && self.requester.is_busy(),
+            ..Snapshot::default()
+        };
+        self.requester.describe(&mut snapshot);
+        snapshot
     }
 
     /// Why the QP last failed, since it was reset.
     pub fn last_failure(&self) -> Option<&Cause> {
-        None
+        self.failure.as_ref()
     }
 
     /// Applies changes that `ib_modify_qp_is_ok` has accepted.
     ///
     /// Entering RESET completes nothing: the host discards what is posted and the current receive.
     pub fn modify<H: Host>(&mut self, changes: &Changes, host: &mut H) {
-        self.attributes.apply(changes);
-        self.state = changes.state.unwrap_or(self.state);
+        let (from, to) = (self.state, changes.state.unwrap_or(self.state));
+        let connected = self.setup.kind.service() != Service::Ud;
+        let mtu = self.setup.attributes.mtu;
+        self.setup.attributes.apply(changes);
+        if connected && !matches!(from, State::Reset | State::Init) {
+            // Messages under way have been cut up by it.
+            self.setup.attributes.mtu = mtu;
+        }
+        match (from, to) {
+            (_, State::Reset) => {
+                self.enter_error(host, None);
+                let Setup {
+                    kind,
+                    number,
+                    shared_receives,
+                    ..
+                } = self.setup;
+                *self = Self::new(kind, number, shared_receives);
+            }
+            // The QP may have failed since the caller checked the change.
+            (State::Error, _) => return,
+            (_, State::Error) => self.enter_error(host, None),
+            (State::Init, State::Rtr) => {
+                self.responder
+                    .start(changes.receive_psn.unwrap_or_default());
+                self.owed = connected.then_some(Event::Established);
+            }
+            (State::Rtr, State::Rts) => {
+                let psn = changes.send_psn.unwrap_or_default();
+                self.requester.start(psn, self.setup.attributes.mtu);
+                self.owed = None;
+            }
+            (State::Rts, State::Sqd) => {
+                self.owed = self
+                    .setup
+                    .attributes
+                    .notify_drained
+                    .then_some(Event::SqDrained);
+            }
+            (State::Sqd | State::Sqe, State::Rts) => self.owed = None,
+            (State::Reset, State::Init) => {}
+            _ => return,
+        }
+        self.state = to;
     }
 
     /// Handles one packet. Acknowledgements wait for [`Qp::advance`], so that one covers a batch.
+    #[inline]
     pub fn receive<H: Host>(
         &mut self,
         now: Nanos,
         packet: &Packet<H::Payload>,
         host: &mut H,
     ) -> Result<(), Blocked> {
+        let headers = &packet.headers;
+        let usual = self.state == State::Rts
+            && headers.service == self.setup.kind.service()
+            && pkeys_match(headers.pkey, self.setup.attributes.pkey);
+        if !usual && !self.admit(headers, host) {
+            return Ok(());
+        }
+        let cx = &mut Context::new(host, &self.setup, now);
+        let result = match headers.service {
+            Service::Rc if headers.operation.is_response() => self.requester.receive(cx, packet),
+            Service::Rc => self.responder.receive_rc(cx, &mut self.pacer, packet),
+            Service::Uc => self.responder.receive_uc(cx, packet),
+            Service::Ud | Service::Cnp => self.responder.receive_ud(cx, packet),
+        };
+        if let Err(stop) = result {
+            self.stop(stop, host)?;
+        }
+        if packet.congested {
+            self.marked(now, headers, host);
+        }
         Ok(())
+    }
+
+    /// Decides about a packet that is not the usual one for a QP in RTS.
+    #[inline(never)]
+    fn admit<H: Host>(&mut self, headers: &Headers, host: &mut H) -> bool {
+        let count = if matches!(self.state, State::Reset | State::Init | State::Error) {
+            Count::WrongState
+        } else if !pkeys_match(headers.pkey, self.setup.attributes.pkey) {
+            Count::BadPkey
+        } else if headers.service == Service::Cnp {
+            self.requester.congested();
+            self.pacer.slow_down();
+            Count::CnpReceived
+        } else if headers.service != self.setup.kind.service() {
+            Count::WrongService
+        } else {
+            self.raise(Event::Established, host);
+            return true;
+        };
+        host.count(count);
+        false
+    }
+
+    #[cold]
+    fn marked<H: Host>(&mut self, now: Nanos, headers: &Headers, host: &mut H) {
+        host.count(Count::EcnMarked);
+        // Only data fills a queue, and a UD QP has no path back to the sender.
+        if headers.service == Service::Ud || headers.operation == Operation::Acknowledge {
+            return;
+        }
+        if headers.operation.is_response() {
+            self.requester.congested();
+        }
+        if now >= self.cnp_allowed_at {
+            self.cnp_due = true;
+            self.cnp_allowed_at = now.saturating_add(CNP_INTERVAL);
+        }
     }
 
     /// Does what is due: kept packets, timeouts, responses, requests and flushing.
     ///
-    /// `budget` is roughly the most packets or completions to handle; 64 or more keeps trains whole.
+    /// `budget` is the number of packets or flushed requests after which each half of the QP stops.
+    /// A burst of up to 64 packets is finished first.
     pub fn advance<H: Host>(&mut self, now: Nanos, budget: u32, host: &mut H) -> Progress {
-        Progress::default()
+        let mut progress = Progress::default();
+        if self.setup.kind == Kind::Rc && self.receives() {
+            let cx = &mut Context::new(host, &self.setup, now);
+            cx.grant(budget);
+            let result = self.responder.advance(cx, &mut self.pacer);
+            progress.more = cx.starved;
+            match result {
+                Ok(deadline) => progress.deadline = deadline,
+                Err(stop) => progress.blocked = self.stop(stop, host).is_err(),
+            }
+        }
+        if matches!(self.state, State::Rts | State::Sqd) {
+            self.advance_requester(now, budget, host, &mut progress);
+        }
+        if core::mem::take(&mut self.cnp_due) && self.receives() {
+            self.send_cnp(now, host);
+        }
+        progress.deadline = sooner(progress.deadline, self.pacer.take_deadline());
+        if matches!(self.state, State::Sqe | State::Error) {
+            progress = self.flush(now, budget, host);
+        }
+        progress
+    }
+
+    #[inline]
+    fn receives(&self) -> bool {
+        matches!(
+            self.state,
+            State::Rtr | State::Rts | State::Sqd | State::Sqe
+        )
+    }
+
+    #[inline]
+    fn advance_requester<H: Host>(
+        &mut self,
+        now: Nanos,
+        budget: u32,
+        host: &mut H,
+        progress: &mut Progress,
+    ) {
+        let cx = &mut Context::new(host, &self.setup, now);
+        cx.grant(budget);
+        let result = self
+            .requester
+            .advance(cx, &mut self.pacer, self.state == State::Rts);
+        progress.more |= cx.starved;
+        progress.deadline = sooner(progress.deadline, self.requester.deadline(cx));
+        if let Err(stop) = result {
+            progress.blocked |= self.stop(stop, host).is_err();
+        }
+        if self.state == State::Sqd && !self.requester.is_busy() {
+            self.raise(Event::SqDrained, host);
+        }
+    }
+
+    #[cold]
+    fn send_cnp<H: Host>(&mut self, now: Nanos, host: &mut H) {
+        let cx = &mut Context::new(host, &self.setup, now);
+        let mut cnp = cx.headers(Operation::SendMiddle, Psn::default(), Extension::Congestion);
+        cnp.service = Service::Cnp;
+        cx.host.count(Count::CnpSent);
+        cx.signal(&cnp);
+    }
+
+    #[cold]
+    fn flush<H: Host>(&mut self, now: Nanos, budget: u32, host: &mut H) -> Progress {
+        let cx = &mut Context::new(host, &self.setup, now);
+        cx.grant(budget);
+        self.requester.flush(cx);
+        if self.state == State::Error {
+            cx.grant(budget);
+            self.responder.flush(cx);
+        }
+        let more = cx.starved;
+        self.raise(Event::LastWqeReached, host);
+        Progress {
+            more,
+            ..Progress::default()
+        }
     }
 
     /// The route or the next hop has changed: what is unacknowledged is sent again at once.
-    pub fn path_changed(&mut self) {}
+    pub fn path_changed(&mut self) {
+        self.requester.path_changed();
+    }
 
     /// The host's own queue dropped some of the packets just sent: slow down.
-    pub fn congested(&mut self, now: Nanos) {}
+    pub fn congested(&mut self, now: Nanos) {
+        self.requester.dropped(now);
+        self.pacer.slow_down();
+    }
 
     /// Puts the QP in error for a cause that the driver found, and raises [`Event::Fatal`].
     ///
     /// The oldest send request gets [`Cause::send_status`]. Does nothing in RESET or in error.
-    ///
-    /// [`Event::Fatal`]: crate::Event::Fatal
-    pub fn fail<H: Host>(&mut self, cause: Cause, host: &mut H) {}
+    pub fn fail<H: Host>(&mut self, cause: Cause, host: &mut H) {
+        if !matches!(self.state, State::Reset | State::Error) {
+            self.record(cause, host);
+            self.enter_error(host, Some((None, cause)));
+            host.event(Event::Fatal);
+        }
+    }
+
+    /// Acts on a failure of either half.
+    #[cold]
+    fn stop<H: Host>(&mut self, stop: Stop, host: &mut H) -> Result<(), Blocked> {
+        match stop {
+            Stop::Blocked => return Err(Blocked),
+            Stop::Send(index, cause) => {
+                self.record(cause, host);
+                let blame = Some((Some(index), cause));
+                if self.setup.kind == Kind::Rc {
+                    self.enter_error(host, blame);
+                } else {
+                    self.requester.abort(host, blame);
+                    self.state = State::Sqe;
+                }
+            }
+            Stop::Receive(cause) => {
+                self.record(cause, host);
+                self.enter_error(host, None);
+                self.responder.report(host, &cause);
+            }
+        }
+        Ok(())
+    }
+
+    fn record<H: Host>(&mut self, cause: Cause, host: &mut H) {
+        self.failure = Some(cause);
+        host.failed(&cause);
+    }
+
+    fn enter_error<H: Host>(&mut self, host: &mut H, blame: Option<(Option<u32>, Cause)>) {
+        self.requester.abort(host, blame);
+        self.responder.abort(host);
+        self.owed = self.setup.shared_receives.then_some(Event::LastWqeReached);
+        self.state = State::Error;
+    }
+
+    /// Raises `event` if it is owed.
+    #[inline]
+    fn raise<H: Host>(&mut self, event: Event, host: &mut H) {
+        if self.owed.take_if(|owed| *owed == event).is_some() {
+            host.event(event);
+        }
+    }
 }

@@ -1,12 +1,115 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The half of a QP that carries out requests.
+//! The half of a QP that carries out the peer's requests.
 
-/// The responder's record of one READ, atomic operation or FLUSH.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Reply {}
+mod execute;
+mod reliable;
+mod replies;
+mod unreliable;
 
-/// How many [`Reply`] entries an RC QP needs.
-pub fn reply_slots(max_dest_rd_atomic: u8) -> usize {
-    usize::from(max_dest_rd_atomic).next_power_of_two().max(4)
+pub use replies::{reply_slots, Reply};
+
+use crate::{
+    context::Context,
+    early::{Gap, Kept},
+    Cause, Event, Fault, Host, Lane, Psn, Range, Status, Violation,
+};
+use reliable::Acks;
+use replies::Replies;
+
+/// The message that is partly received.
+#[derive(Clone, Copy, Debug)]
+enum Message {
+    None,
+    /// A SEND, and how many of its bytes have been placed.
+    Send(u32),
+    /// A WRITE, and how many of its bytes have been placed.
+    Write(Range, u32),
+}
+
+/// Why a request whose turn it is was not carried out. Trying it again is harmless.
+#[derive(Clone, Copy, Debug)]
+enum Refusal {
+    /// Memory would block.
+    Blocked,
+    /// Earlier requests have to be answered first.
+    Later,
+    /// No receive is posted.
+    NotReady,
+    /// The peer is at fault.
+    Violation(Violation),
+    /// The posted receive is at fault.
+    Receive(Fault),
+}
+
+#[derive(Debug)]
+pub(crate) struct Responder {
+    expected: Psn,
+    /// How many messages have been completed.
+    msn: u32,
+    message: Message,
+    /// The length of the current receive, if one has been taken, or what is wrong with it.
+    receive: Option<Result<u32, Fault>>,
+    /// Requests at or beyond `expected`.
+    kept: Kept,
+    gap: Gap,
+    acks: Acks,
+    replies: Replies,
+}
+
+impl Responder {
+    pub(crate) fn new() -> Self {
+        Self {
+            expected: Psn::default(),
+            msn: 0,
+            message: Message::None,
+            receive: None,
+            kept: Kept::new(Lane::Requests),
+            gap: Gap::default(),
+            acks: Acks::default(),
+            replies: Replies::default(),
+        }
+    }
+
+    pub(crate) fn start(&mut self, psn: Psn) {
+        self.expected = psn;
+        self.acks.start(psn);
+    }
+
+    pub(crate) fn expected(&self) -> Psn {
+        self.expected
+    }
+
+    /// Gives up the requests that are waiting.
+    pub(crate) fn abort<H: Host>(&mut self, host: &mut H) {
+        self.kept.clear(host);
+    }
+
+    /// Tells the application of the responder's own failure: by the current receive if there is
+    /// one, and by an event if not (C9-222.1).
+    pub(crate) fn report<H: Host>(&mut self, host: &mut H, cause: &Cause) {
+        let (status, event) = match *cause {
+            Cause::Request { violation, .. } => match violation {
+                Violation::ReceiveTooShort { .. } => (Status::LocalLength, Event::RequestError),
+                Violation::Access(..) => (Status::LocalAccess, Event::AccessError),
+                _ => (Status::RemoteInvalidRequest, Event::RequestError),
+            },
+            Cause::Receive(fault) => (fault.status(), Event::Fatal),
+            _ => (Status::Fatal, Event::Fatal),
+        };
+        match self.receive.take() {
+            Some(_) => host.fail_receive(status),
+            None => host.event(event),
+        }
+    }
+
+    /// Flushes the current receive and, unless they are shared, all that are posted.
+    pub(crate) fn flush<H: Host>(&mut self, cx: &mut Context<'_, H>) {
+        if self.receive.take().is_some() {
+            cx.host.fail_receive(Status::Flushed);
+        }
+        while !cx.setup.shared_receives && cx.spend(1) && cx.host.take_receive().is_some() {
+            cx.host.fail_receive(Status::Flushed);
+        }
+    }
 }

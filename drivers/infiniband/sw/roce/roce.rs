@@ -22,9 +22,12 @@
 
 mod attributes;
 mod cause;
+mod context;
 mod count;
+mod early;
 mod host;
 pub mod icrc;
+mod pacer;
 mod psn;
 mod qp;
 mod requester;

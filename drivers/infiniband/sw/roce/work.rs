@@ -2,7 +2,7 @@
 
 //! Work requests and their completions, as far as the transport sees them.
 
-use crate::{Access, Qpn, Range, Rkey};
+use crate::{Access, Kind, Qpn, Range, Rkey};
 
 /// What goes with a SEND or WRITE besides its payload.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -111,6 +111,61 @@ pub enum Verb {
     Flush(Flush),
     /// An operation on the requester's own keys.
     Local(Local),
+}
+
+impl Verb {
+    /// Its number in `enum ib_wr_opcode`.
+    #[inline]
+    pub const fn opcode(&self) -> u32 {
+        match self {
+            Self::Write(None) => 0,
+            Self::Write(Some(_)) => 1,
+            Self::Send(Extra::None)
+            | Self::Datagram {
+                immediate: None, ..
+            } => 2,
+            Self::Send(Extra::Immediate(_)) | Self::Datagram { .. } => 3,
+            Self::Read => 4,
+            Self::Atomic(Atomic::CompareSwap { .. }) => 5,
+            Self::Atomic(Atomic::FetchAdd(_)) => 6,
+            Self::Local(Local::Invalidate) => 7,
+            Self::Local(Local::Bind) => 8,
+            Self::Send(Extra::Invalidate(_)) => 9,
+            Self::Flush(_) => 14,
+            Self::AtomicWrite(_) => 15,
+            Self::Local(Local::Register) => 0x20,
+        }
+    }
+
+    /// Whether a QP of this type can carry it out.
+    #[inline]
+    pub const fn suits(&self, kind: Kind) -> bool {
+        match self {
+            Self::Datagram { .. } => matches!(kind, Kind::Ud | Kind::Gsi),
+            Self::Send(Extra::None | Extra::Immediate(_)) | Self::Write(_) | Self::Local(_) => {
+                matches!(kind, Kind::Rc | Kind::Uc)
+            }
+            _ => matches!(kind, Kind::Rc),
+        }
+    }
+
+    /// Whether the responder answers it with a response of its own, not with an ACK.
+    #[inline]
+    pub(crate) const fn is_answered(&self) -> bool {
+        self.fetches() || matches!(self, Self::AtomicWrite(_) | Self::Flush(_))
+    }
+
+    /// Whether its response carries data, so that no later ACK can stand in for it.
+    #[inline]
+    pub(crate) const fn fetches(&self) -> bool {
+        matches!(self, Self::Read | Self::Atomic(_))
+    }
+
+    /// Whether it uses up one of the peer's receives.
+    #[inline]
+    pub(crate) const fn needs_receive(&self) -> bool {
+        matches!(self, Self::Send(_) | Self::Write(Some(_)))
+    }
 }
 
 /// A request on the send queue.

@@ -1,0 +1,163 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Packets that come before their turn, and the gap in front of them.
+
+use crate::{psn::PsnSet, Count, Host, Lane, Nanos, Packet, Psn, MAX_WINDOW};
+
+/// How many packets may overtake a missing one on a path that is known to reorder.
+const REORDER_PACKETS: u32 = 8;
+/// How long a gap may stand still before it counts as a loss, however few packets are behind it.
+const REORDER_TIME: Nanos = 2_000_000;
+/// How many real losses it takes to forget that the path reorders.
+const REORDER_MEMORY: u8 = 8;
+
+/// Which PSNs the host's store holds for one lane.
+#[derive(Debug)]
+pub(crate) struct Kept {
+    lane: Lane,
+    psns: PsnSet,
+}
+
+impl Kept {
+    pub(crate) fn new(lane: Lane) -> Self {
+        let psns = PsnSet::default();
+        Self { lane, psns }
+    }
+
+    #[inline]
+    pub(crate) fn psns(&self) -> &PsnSet {
+        &self.psns
+    }
+
+    /// Keeps a packet, not yet kept, that lies in the window starting at `expected`.
+    pub(crate) fn keep<H: Host>(
+        &mut self,
+        host: &mut H,
+        expected: Psn,
+        packet: &Packet<H::Payload>,
+    ) -> bool {
+        let psn = packet.headers.psn;
+        let kept = psn.since(expected) < MAX_WINDOW && host.keep(self.lane, packet);
+        if kept {
+            self.psns.insert(psn);
+            host.count(Count::EarlyKept);
+        } else {
+            host.count(Count::EarlyDropped);
+        }
+        kept
+    }
+
+    pub(crate) fn take<H: Host>(&mut self, host: &mut H, psn: Psn) -> Option<Packet<H::Payload>> {
+        self.psns.remove(psn).then(|| host.take(self.lane, psn))?
+    }
+
+    /// Drops whatever is kept of the `count` PSNs from `start` on, which need no packet.
+    #[inline]
+    pub(crate) fn skip<H: Host>(&mut self, host: &mut H, start: Psn, count: u32) {
+        if !self.psns.is_empty() {
+            for step in 0..count.min(MAX_WINDOW) {
+                self.take(host, start.plus(step));
+            }
+        }
+    }
+
+    pub(crate) fn clear<H: Host>(&mut self, host: &mut H) {
+        if !self.psns.is_empty() {
+            self.psns = PsnSet::default();
+            host.clear(self.lane);
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum Phase {
+    #[default]
+    Closed,
+    /// The packet may yet come by itself.
+    Open { since: Nanos, overtaken: u32 },
+    /// It has been asked for.
+    Reported,
+}
+
+/// Decides when the packet that is due counts as lost.
+///
+/// That is as soon as a later one arrives, until the path is seen to reorder.
+#[derive(Debug, Default)]
+pub(crate) struct Gap {
+    phase: Phase,
+    /// Above zero while the path is thought to reorder.
+    tolerance: u8,
+}
+
+impl Gap {
+    #[inline]
+    pub(crate) fn is_closed(&self) -> bool {
+        self.phase == Phase::Closed
+    }
+
+    #[inline]
+    pub(crate) fn is_reported(&self) -> bool {
+        self.phase == Phase::Reported
+    }
+
+    /// The packet that is due is missing, and `packets` more have just overtaken it.
+    pub(crate) fn widen(&mut self, now: Nanos, packets: u32) {
+        match &mut self.phase {
+            Phase::Closed => {
+                self.phase = Phase::Open {
+                    since: now,
+                    overtaken: packets,
+                }
+            }
+            Phase::Open { overtaken, .. } => *overtaken = overtaken.saturating_add(packets),
+            Phase::Reported => {}
+        }
+    }
+
+    /// The packet that is due is known to be lost.
+    pub(crate) fn confirm(&mut self, now: Nanos) {
+        self.widen(now, REORDER_PACKETS);
+    }
+
+    /// The packet that was due has come.
+    #[inline]
+    pub(crate) fn close(&mut self) {
+        match core::mem::take(&mut self.phase) {
+            Phase::Open { overtaken: 1.., .. } => self.tolerate(),
+            Phase::Reported => self.tolerance = self.tolerance.saturating_sub(1),
+            Phase::Open { .. } | Phase::Closed => {}
+        }
+    }
+
+    /// A packet that was given up for lost was only late.
+    #[inline]
+    pub(crate) fn tolerate(&mut self) {
+        self.tolerance = REORDER_MEMORY;
+    }
+
+    /// Whether to ask for the missing packet now. Says yes once for each gap.
+    #[inline]
+    pub(crate) fn report(&mut self, now: Nanos) -> bool {
+        let Phase::Open { since, overtaken } = self.phase else {
+            return false;
+        };
+        let enough = if self.tolerance > 0 {
+            REORDER_PACKETS
+        } else {
+            1
+        };
+        let lost = overtaken >= enough || now.saturating_sub(since) >= REORDER_TIME;
+        if lost {
+            self.phase = Phase::Reported;
+        }
+        lost
+    }
+
+    #[inline]
+    pub(crate) fn deadline(&self) -> Option<Nanos> {
+        match self.phase {
+            Phase::Open { since, .. } => Some(since.saturating_add(REORDER_TIME)),
+            Phase::Closed | Phase::Reported => None,
+        }
+    }
+}

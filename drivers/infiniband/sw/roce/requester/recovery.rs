@@ -1,0 +1,405 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Sending again what was lost.
+//!
+//! The standard wire names only the first missing PSN. So the requester resends that packet alone
+//! and reads the rest from the answer: one that goes further shows that the peer kept what
+//! followed, and an ACK for just that packet shows that all the rest must be sent again.
+
+use super::{packets, timer::Expiry, Requester};
+use crate::{
+    context::{Context, Stop},
+    wire::{Extension, Operation, RnrTimer},
+    Cause, Count, Host, Nanos, Psn, Range, Verb,
+};
+
+/// How many losses are repaired by going back before a peer that kept nothing is tried again.
+const DISCARD_MEMORY: u8 = 16;
+/// The `rnr_retry` that means for ever.
+const FOR_EVER: u8 = 7;
+
+/// Why some PSNs are being sent again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Motive {
+    /// A NAK named the first of them.
+    Nak,
+    /// Their responses were overtaken.
+    Responses,
+    /// The peer was silent.
+    Probe,
+    /// The peer was not ready.
+    NotReady,
+    /// Everything in flight is thought lost.
+    GoBack,
+}
+
+/// The latest retransmission, remembered until all that was sent before it is acknowledged.
+#[derive(Clone, Copy, Debug)]
+struct Repair {
+    motive: Motive,
+    start: Psn,
+    end: Psn,
+    /// The next new PSN at the time.
+    horizon: Psn,
+    at: Nanos,
+    /// A plain ACK came for exactly these PSNs.
+    bare_ack: bool,
+}
+
+/// What is left to send again.
+#[derive(Clone, Copy, Debug)]
+struct Resend {
+    next: Psn,
+    end: Psn,
+    /// No later than the request that takes `next`.
+    index: u32,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Recovery {
+    repair: Option<Repair>,
+    resend: Option<Resend>,
+    /// The PSN of a sequence NAK that has not been acted on.
+    missing: Option<Psn>,
+    /// The PSN that found the peer not ready, and when to try again.
+    pause: Option<(Psn, Nanos)>,
+    rnr_retries: u8,
+    /// Above zero while the peer is thought to drop early packets.
+    discards: u8,
+    new_path: bool,
+}
+
+impl Recovery {
+    #[inline]
+    pub(super) fn holds_new_packets(&self) -> bool {
+        self.resend.is_some() || self.pause.is_some()
+    }
+
+    #[inline]
+    pub(super) fn paused_until(&self) -> Option<Nanos> {
+        self.pause.map(|(_, until)| until)
+    }
+
+    pub(super) fn path_changed(&mut self) {
+        self.new_path = true;
+    }
+
+    pub(super) fn missing(&mut self, psn: Psn) {
+        self.missing = Some(psn);
+    }
+
+    /// A plain ACK has come for everything before `upto`.
+    #[inline]
+    pub(super) fn acknowledged(&mut self, upto: Psn) {
+        if let Some(repair) = &mut self.repair {
+            repair.bare_ack = repair.end == upto;
+        }
+    }
+
+    /// Forgets what `oldest` has left behind.
+    #[inline]
+    pub(super) fn progress(&mut self, oldest: Psn) {
+        self.rnr_retries = 0;
+        self.new_path = false;
+        self.repair
+            .take_if(|repair| !oldest.is_before(repair.horizon));
+        self.resend.take_if(|resend| !oldest.is_before(resend.end));
+        self.missing.take_if(|psn| psn.is_before(oldest));
+        self.pause.take_if(|(psn, _)| psn.is_before(oldest));
+    }
+}
+
+impl Requester {
+    /// The packet at `executed` found no receive posted.
+    pub(super) fn not_ready<H: Host>(
+        &mut self,
+        cx: &mut Context<'_, H>,
+        timer: RnrTimer,
+    ) -> Result<(), Stop> {
+        cx.host.count(Count::RnrReceived);
+        if self.recovery.pause.is_some() {
+            return Ok(());
+        }
+        let retries = cx.setup.attributes.rnr_retry;
+        if retries < FOR_EVER && self.recovery.rnr_retries >= retries {
+            cx.host.count(Count::RnrRetryExceeded);
+            let culprit = self.locate(cx.host, self.executed, self.head);
+            let index = culprit.map_or(self.head, |(index, _)| index);
+            return Err(Stop::Send(index, Cause::RnrRetryExceeded { retries }));
+        }
+        let until = cx.now.saturating_add(timer.delay());
+        self.recovery.rnr_retries = self.recovery.rnr_retries.saturating_add(1);
+        self.recovery.pause = Some((self.executed, until));
+        (self.recovery.resend, self.recovery.missing) = (None, None);
+        self.credits = self.credits.map(|_| 0);
+        // All that followed it was thrown away, and would be again.
+        self.window.marked(self.next);
+        Ok(())
+    }
+
+    /// Decides what to send again, and sends it. Something is or was just now in flight.
+    #[inline]
+    pub(super) fn recover<H: Host>(&mut self, cx: &mut Context<'_, H>) -> Result<(), Stop> {
+        let undrained = self.kept.psns().contains(self.oldest);
+        if self.in_flight() == 0 || undrained || self.is_doomed(self.head) {
+            return Ok(());
+        }
+        if let Some(until) = self.recovery.paused_until() {
+            if cx.now < until {
+                return Ok(());
+            }
+            self.recovery.pause = None;
+            self.timer.restart(cx.now);
+            self.repair_oldest(cx, Motive::NotReady);
+        } else if core::mem::take(&mut self.recovery.new_path) {
+            cx.host.count(Count::PathRetry);
+            self.go_back(cx);
+        } else if self.oldest != self.executed {
+            self.check_responses(cx);
+        } else {
+            self.check_requests(cx);
+        }
+        match self.timer.poll(cx.now, cx.setup.attributes.timeout) {
+            None => {}
+            Some(Expiry::Probe { earlier }) => self.probe(cx, earlier),
+            Some(Expiry::Timeout { earlier }) => self.time_out(cx, earlier)?,
+        }
+        self.resend(cx)
+    }
+
+    /// The peer has executed `oldest`, but its response has not come.
+    fn check_responses<H: Host>(&mut self, cx: &mut Context<'_, H>) {
+        match self.recovery.repair {
+            // The responses that were asked for have all come, and this one is older than they are.
+            Some(repair)
+                if repair.motive == Motive::Responses && !self.oldest.is_before(repair.end) =>
+            {
+                self.gap.confirm(cx.now);
+            }
+            _ => self.gap.widen(cx.now, 0),
+        }
+        if self.gap.report(cx.now) {
+            cx.host.count(Count::MissingResponse);
+            let unanswered = self.executed.since(self.oldest);
+            let lost = self.kept.psns().absent_from(self.oldest, unanswered);
+            self.repair_loss(cx, Motive::Responses, lost);
+        }
+    }
+
+    /// Acts on the latest ACK or NAK, which was for `oldest`.
+    #[inline]
+    fn check_requests<H: Host>(&mut self, cx: &mut Context<'_, H>) {
+        let missing = self.recovery.missing.take() == Some(self.oldest);
+        let repair = self.recovery.repair;
+        if let Some(repair) = repair.filter(|repair| repair.bare_ack && repair.end == self.oldest) {
+            if !matches!(repair.motive, Motive::Responses | Motive::GoBack) {
+                return self.nothing_kept(cx, repair);
+            }
+        }
+        if !missing {
+            return;
+        }
+        let run = match repair {
+            // The NAK left before the retransmission could arrive.
+            Some(repair)
+                if repair.start == self.oldest && self.timer.is_recent(cx.now, repair.at) =>
+            {
+                return;
+            }
+            _ if self.recovery.discards > 0 => {
+                self.recovery.discards = self.recovery.discards.saturating_sub(1);
+                self.timer.saw_loss(cx.now);
+                self.window.lost(self.next, 1);
+                return self.go_back(cx);
+            }
+            // A full queue drops many packets in a row: take longer and longer steps through them.
+            Some(Repair {
+                motive: Motive::Nak,
+                start,
+                end,
+                ..
+            }) if end == self.oldest => end.since(start).saturating_mul(2),
+            _ => 1,
+        };
+        self.repair_loss(cx, Motive::Nak, run.min(self.window.burst()));
+    }
+
+    /// The peer has acknowledged a retransmission and nothing that was sent before it.
+    fn nothing_kept<H: Host>(&mut self, cx: &mut Context<'_, H>, repair: Repair) {
+        if repair.motive == Motive::Nak && repair.end == repair.start.next() {
+            self.recovery.discards = DISCARD_MEMORY;
+        } else if repair.motive != Motive::NotReady {
+            self.window
+                .lost(self.next, repair.horizon.since(repair.end));
+        }
+        self.go_back(cx);
+    }
+
+    fn repair_loss<H: Host>(&mut self, cx: &mut Context<'_, H>, motive: Motive, packets: u32) {
+        cx.host.count(Count::SelectiveRetry);
+        self.timer.saw_loss(cx.now);
+        self.window.lost(self.next, packets);
+        self.repair(cx, motive, packets);
+    }
+
+    fn go_back<H: Host>(&mut self, cx: &mut Context<'_, H>) {
+        cx.host.count(Count::GoBack);
+        self.repair(cx, Motive::GoBack, self.in_flight());
+    }
+
+    /// Resends the oldest packet, or asks for the oldest run of missing responses.
+    fn repair_oldest<H: Host>(&mut self, cx: &mut Context<'_, H>, motive: Motive) {
+        let unanswered = self.executed.since(self.oldest);
+        let lost = self.kept.psns().absent_from(self.oldest, unanswered);
+        self.repair(cx, motive, lost.max(1));
+    }
+
+    fn repair<H: Host>(&mut self, cx: &Context<'_, H>, motive: Motive, packets: u32) {
+        let (start, end) = (self.oldest, self.oldest.plus(packets.min(self.in_flight())));
+        let again = self
+            .recovery
+            .repair
+            .is_some_and(|repair| repair.start == start);
+        // A probe may be needless, and then the packet that is being timed still counts.
+        if motive != Motive::Probe || again {
+            let telling = !again && matches!(motive, Motive::Nak | Motive::Responses);
+            self.timer.resent(cx.now, telling.then_some(start));
+        }
+        self.recovery.repair = Some(Repair {
+            motive,
+            start,
+            end,
+            horizon: self.next,
+            at: cx.now,
+            bare_ack: false,
+        });
+        self.queue_resend(start, end);
+    }
+
+    fn queue_resend(&mut self, next: Psn, end: Psn) {
+        let index = self.head;
+        self.recovery.resend = Some(Resend { next, end, index });
+    }
+
+    /// The peer has been silent for two round trips since the last of `earlier` probes.
+    #[cold]
+    fn probe<H: Host>(&mut self, cx: &mut Context<'_, H>, earlier: u8) {
+        cx.host.count(Count::Probe);
+        if self.timer.is_stalled(cx.now) {
+            cx.host.stalled();
+        }
+        let newest = self.next.previous();
+        let mut verb_at = |psn| {
+            self.locate(cx.host, psn, self.head)
+                .map(|(_, slot)| slot.request.verb)
+        };
+        let (first, last) = (verb_at(self.oldest), verb_at(newest));
+        let plain = |verb: Option<Verb>| verb.is_some_and(|verb| !verb.fetches());
+        let calm = self.recovery.repair.is_none() && self.recovery.discards == 0;
+        if earlier == 0 && calm && plain(first) && plain(last) {
+            // Whatever the answer, it cannot be mistaken for a loss that did not happen.
+            return self.queue_resend(newest, self.next);
+        }
+        if earlier > 0 && matches!(first, Some(Verb::Flush(_))) {
+            // The C driver does not answer a repeated FLUSH. It does answer a repeated WRITE, with
+            // an ACK that covers the FLUSH if that was executed.
+            let nothing = Extension::Rdma(Range::default());
+            let mut query = cx.headers(Operation::WriteOnly, self.oldest.previous(), nothing);
+            query.ack_request = true;
+            cx.signal(&query);
+        }
+        self.repair_oldest(cx, Motive::Probe);
+    }
+
+    /// The peer has been silent for the QP's timeout since the last of `earlier` retries.
+    #[cold]
+    fn time_out<H: Host>(&mut self, cx: &mut Context<'_, H>, earlier: u8) -> Result<(), Stop> {
+        cx.host.count(Count::Timeout);
+        if earlier >= cx.setup.attributes.retry_count {
+            cx.host.count(Count::RetryExceeded);
+            let waited_ms = self.timer.silence(cx.now) / 1_000_000;
+            let cause = Cause::RetryExceeded {
+                psn: self.oldest,
+                retries: earlier,
+                waited_ms: u32::try_from(waited_ms).unwrap_or(u32::MAX),
+                ever_answered: self.timer.ever_progressed(),
+            };
+            return Err(Stop::Send(self.head, cause));
+        }
+        cx.host.stalled();
+        self.window.collapse();
+        self.go_back(cx);
+        Ok(())
+    }
+
+    /// Sends what is queued to be sent again, as far as the window allows.
+    #[inline]
+    fn resend<H: Host>(&mut self, cx: &mut Context<'_, H>) -> Result<(), Stop> {
+        while let Some(resend) = self.recovery.resend.take() {
+            let psn = resend.next.latest(self.oldest);
+            if !psn.is_before(resend.end) {
+                break;
+            }
+            let found = self.locate(cx.host, psn, resend.index);
+            let Some((index, slot)) = found.filter(|&(index, _)| !self.is_doomed(index)) else {
+                break;
+            };
+            let verb = &slot.request.verb;
+            let executed = if psn.is_before(self.executed) {
+                self.executed.since(psn)
+            } else {
+                0
+            };
+            let wanted = slot.left(psn).min(resend.end.since(psn));
+            let (count, needed) = if matches!(verb, Verb::Read) {
+                // A READ that the peer may not have seen must keep the length that it had.
+                let whole = self
+                    .answers
+                    .absent_from(psn, slot.left(psn))
+                    .saturating_add(1);
+                (
+                    if executed > 0 {
+                        whole.min(wanted)
+                    } else {
+                        whole
+                    },
+                    true,
+                )
+            } else if executed > 0 && !verb.fetches() {
+                (wanted.min(executed), false)
+            } else {
+                (wanted.min(self.window.burst()), true)
+            };
+            let going_back = self
+                .recovery
+                .repair
+                .is_some_and(|r| r.motive == Motive::GoBack);
+            let ahead = psn.since(self.oldest);
+            let full = going_back && ahead > 0 && ahead.saturating_add(count) > self.window.size();
+            let (sent, result) = if !needed {
+                (count, Ok(()))
+            } else if full || !cx.spend(if verb.is_answered() { 1 } else { count }) {
+                self.recovery.resend = Some(Resend { index, ..resend });
+                break;
+            } else {
+                let (sent, result) = packets::send(cx, index, &slot, psn, count);
+                let packets = if verb.is_answered() {
+                    sent.min(1)
+                } else {
+                    sent
+                };
+                (0..packets).for_each(|_| cx.host.count(Count::Resent));
+                self.timer.heard(cx.now);
+                (sent, result)
+            };
+            let next = psn.plus(sent);
+            self.recovery.resend = Some(Resend {
+                next,
+                index,
+                ..resend
+            });
+            self.note(index, result)?;
+        }
+        Ok(())
+    }
+}

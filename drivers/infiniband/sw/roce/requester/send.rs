@@ -1,0 +1,200 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Taking requests off the send queue, and deciding how much of each may go now.
+
+use super::{packets, Requester, Slot};
+use crate::{
+    context::{Context, Setup, Stop},
+    pacer::{Pacer, MAX_BURST},
+    Cause, Fault, Host, Kind, Local, Reason, Request, Verb, MAX_MESSAGE, MAX_WINDOW,
+};
+
+/// The number of PSNs that a request takes, unless this QP cannot carry it out.
+#[inline]
+fn measure(request: &Request, setup: &Setup) -> Result<u32, Fault> {
+    let bad_length = Err(Fault::new(Reason::Length, request.len));
+    match request.verb {
+        verb if !verb.suits(setup.kind) => Err(Fault::new(Reason::Opcode, verb.opcode())),
+        Verb::Local(_) => Ok(0),
+        _ if request.len > MAX_MESSAGE => bad_length,
+        Verb::Send(_) | Verb::Write(_) | Verb::Read => {
+            Ok(setup.attributes.mtu.packets(request.len))
+        }
+        Verb::Atomic(_) if request.len < 8 => bad_length,
+        Verb::Datagram { .. } | Verb::Atomic(_) | Verb::AtomicWrite(_) | Verb::Flush(_) => Ok(1),
+    }
+}
+
+impl Requester {
+    /// Sends new packets until something says stop.
+    #[inline]
+    pub(super) fn send<H: Host>(
+        &mut self,
+        cx: &mut Context<'_, H>,
+        pacer: &mut Pacer,
+        may_begin: bool,
+    ) -> Result<(), Stop> {
+        while (may_begin || self.begun) && self.doomed.is_none() {
+            let Some(slot) = self.current_slot(cx)? else {
+                self.window.set_limiting(false);
+                break;
+            };
+            if !self.begun && !self.may_begin(&slot.request) {
+                break;
+            }
+            let sent = match slot.request.verb {
+                Verb::Local(local) => self.execute(cx, local)?,
+                _ if cx.setup.kind == Kind::Rc => self.send_reliably(cx, &slot)?,
+                _ => self.send_unreliably(cx, pacer, &slot)?,
+            };
+            if !sent {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// The current request, fetching it if need be.
+    #[inline]
+    fn current_slot<H: Host>(&mut self, cx: &mut Context<'_, H>) -> Result<Option<Slot>, Stop> {
+        let index = self.current;
+        if index != self.fetched {
+            return Ok(cx.host.slot(index).copied());
+        }
+        let request = match cx.host.fetch(index) {
+            None => return Ok(None),
+            Some(Err(fault)) if fault.would_block() => return Err(Stop::Blocked),
+            Some(request) => request,
+        };
+        self.fetched = index.wrapping_add(1);
+        let slot = request.and_then(|request| {
+            let slot = Slot {
+                packets: measure(&request, cx.setup)?,
+                first: self.next,
+                request,
+            };
+            let no_slot = Fault::new(Reason::Malformed, index);
+            *cx.host.slot(index).ok_or(no_slot)? = slot;
+            Ok(slot)
+        });
+        Ok(slot
+            .inspect_err(|&fault| self.doom(index, Cause::Send(fault)))
+            .ok())
+    }
+
+    #[inline]
+    fn may_begin(&self, request: &Request) -> bool {
+        let fenced = request.fence && !self.answers.is_empty();
+        // Posting a receive tells the peer's driver nothing, so no new credits come unasked. One
+        // request at a time goes without, and its ACK brings the news.
+        let no_credit = request.verb.needs_receive() && self.credits == Some(0);
+        !(fenced || (no_credit && self.consumers > 0))
+    }
+
+    fn execute<H: Host>(&mut self, cx: &mut Context<'_, H>, local: Local) -> Result<bool, Stop> {
+        if (local == Local::Invalidate && self.is_busy()) || !cx.spend(1) {
+            return Ok(false);
+        }
+        match cx.host.execute(self.current) {
+            Ok(()) => {
+                self.current = self.current.wrapping_add(1);
+                self.settle(cx);
+            }
+            Err(fault) if fault.would_block() => return Err(Stop::Blocked),
+            Err(fault) if local == Local::Bind => self.doom(self.current, Cause::Bind(fault)),
+            Err(fault) => self.doom(self.current, Cause::Send(fault)),
+        }
+        Ok(true)
+    }
+
+    /// Sends one burst if the window has room for all of it.
+    #[inline]
+    fn send_reliably<H: Host>(
+        &mut self,
+        cx: &mut Context<'_, H>,
+        slot: &Slot,
+    ) -> Result<bool, Stop> {
+        let verb = &slot.request.verb;
+        let depth = u32::from(cx.setup.attributes.max_rd_atomic).max(1);
+        if verb.is_answered() && self.answers.len() >= depth {
+            return Ok(false);
+        }
+        let left = slot.left(self.next);
+        let room = self.window.size().saturating_sub(self.in_flight());
+        let mut count = left.min(self.window.burst());
+        if room < count {
+            self.window.set_limiting(true);
+            return Ok(false);
+        }
+        if matches!(verb, Verb::Read) {
+            // As short as the depth allows: a probe asks for all that is left of one READ request.
+            let share = MAX_WINDOW.checked_div(depth).unwrap_or(0).max(MAX_BURST);
+            count = left.min(room).min(share);
+            if count == room {
+                self.window.set_limiting(true);
+            }
+        }
+        if !cx.spend(if verb.is_answered() { 1 } else { count }) {
+            return Ok(false);
+        }
+        let idle = self.in_flight() == 0;
+        let (sent, result) = packets::send(cx, self.current, slot, self.next, count);
+        if sent > 0 {
+            let last = self.next.plus(sent).previous();
+            if verb.is_answered() {
+                self.answers.insert(last);
+            }
+            if !self.begun && verb.needs_receive() {
+                self.consumers = self.consumers.saturating_add(1);
+                self.credits = self.credits.map(|credits| credits.saturating_sub(1));
+            }
+            self.timer.sent(cx.now, last, idle);
+            self.move_next(sent, left);
+        }
+        self.note(self.current, result)
+    }
+
+    #[inline]
+    fn send_unreliably<H: Host>(
+        &mut self,
+        cx: &mut Context<'_, H>,
+        pacer: &mut Pacer,
+        slot: &Slot,
+    ) -> Result<bool, Stop> {
+        let left = slot.left(self.next);
+        let count = left.min(pacer.allowance(cx.now));
+        if count == 0 || !cx.spend(count) {
+            return Ok(false);
+        }
+        let (sent, result) = packets::send(cx, self.current, slot, self.next, count);
+        if sent > 0 {
+            pacer.sent(cx.now, sent);
+            self.move_next(sent, left);
+            self.executed = self.next;
+            self.settle(cx);
+        }
+        self.note(self.current, result)
+    }
+
+    #[inline]
+    fn move_next(&mut self, sent: u32, left: u32) {
+        self.next = self.next.plus(sent);
+        self.begun = sent < left;
+        if !self.begun {
+            self.current = self.current.wrapping_add(1);
+        }
+    }
+
+    /// Acts on the outcome of sending packets of request `index`; returns whether all went.
+    #[inline]
+    pub(super) fn note(&mut self, index: u32, result: Result<(), Fault>) -> Result<bool, Stop> {
+        match result {
+            Ok(()) => Ok(true),
+            Err(fault) if fault.would_block() => Err(Stop::Blocked),
+            Err(fault) => {
+                self.doom(index, Cause::Send(fault));
+                Ok(false)
+            }
+        }
+    }
+}

@@ -1,0 +1,162 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The round-trip time, and how long a silence may last.
+
+use crate::{Nanos, Psn};
+
+const MILLISECOND: Nanos = 1_000_000;
+
+/// The shortest timeout that uses up a retry, which is that of code 16. One scheduling stall of a
+/// virtual machine outlasts all the retries of the usual code 14.
+const MIN_TIMEOUT: Nanos = 4096 << 16;
+/// The shortest wait for a probe on a path that loses nothing, where a silence is likely a stall.
+const CALM_PROBE: Nanos = 8 * MILLISECOND;
+/// The shortest wait on a path that has lost a packet within [`LOSS_MEMORY`].
+const EAGER_PROBE: Nanos = MILLISECOND / 4;
+const LOSS_MEMORY: Nanos = 1000 * MILLISECOND;
+/// A silence that casts doubt on the next hop.
+const STALL: Nanos = 50 * MILLISECOND;
+
+/// What a silence calls for, and how many of the same it has called for already.
+pub(super) enum Expiry {
+    Probe { earlier: u8 },
+    Timeout { earlier: u8 },
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Timer {
+    /// Smoothed; zero until measured.
+    round_trip: Nanos,
+    /// The packet being timed, and when it left.
+    timed: Option<(Psn, Nanos)>,
+    /// When the wait for progress began.
+    waiting_since: Nanos,
+    /// When the wait for the next timeout began.
+    timeout_from: Nanos,
+    /// When the wait for the next probe began.
+    probe_from: Nanos,
+    lossy_until: Nanos,
+    probes: u8,
+    timeouts: u8,
+    ever_progressed: bool,
+}
+
+impl Timer {
+    pub(super) fn round_trip(&self) -> Nanos {
+        self.round_trip
+    }
+
+    pub(super) fn ever_progressed(&self) -> bool {
+        self.ever_progressed
+    }
+
+    pub(super) fn silence(&self, now: Nanos) -> Nanos {
+        now.saturating_sub(self.waiting_since)
+    }
+
+    pub(super) fn is_stalled(&self, now: Nanos) -> bool {
+        self.silence(now) >= STALL.max(self.round_trip.saturating_mul(4))
+    }
+
+    /// Whether a packet sent at `then` has had no time to be answered.
+    pub(super) fn is_recent(&self, now: Nanos, then: Nanos) -> bool {
+        now.saturating_sub(then) <= self.round_trip
+    }
+
+    pub(super) fn saw_loss(&mut self, now: Nanos) {
+        self.lossy_until = now.saturating_add(LOSS_MEMORY);
+    }
+
+    /// New packets have left, and the one with PSN `last` will be answered.
+    #[inline]
+    pub(super) fn sent(&mut self, now: Nanos, last: Psn, was_idle: bool) {
+        if was_idle {
+            self.restart(now);
+        }
+        self.probe_from = now;
+        self.timed.get_or_insert((last, now));
+    }
+
+    /// Packets are sent again. Only an answer that nothing else could cause is worth timing.
+    pub(super) fn resent(&mut self, now: Nanos, telling: Option<Psn>) {
+        self.timed = telling.map(|psn| (psn, now));
+    }
+
+    /// Puts off the next probe, but not the timeout.
+    #[inline]
+    pub(super) fn heard(&mut self, now: Nanos) {
+        self.probe_from = now;
+    }
+
+    #[inline]
+    pub(super) fn restart(&mut self, now: Nanos) {
+        (self.waiting_since, self.timeout_from, self.probe_from) = (now, now, now);
+        (self.probes, self.timeouts) = (0, 0);
+    }
+
+    /// Everything before `oldest` has been acknowledged.
+    #[inline]
+    pub(super) fn progress(&mut self, now: Nanos, oldest: Psn) {
+        if let Some((_, sent)) = self.timed.take_if(|(psn, _)| psn.is_before(oldest)) {
+            self.measure(now.saturating_sub(sent).max(1));
+        }
+        self.ever_progressed = true;
+        self.restart(now);
+    }
+
+    /// One stall or lost packet must not slow the next hundred probes, so a long sample is clipped
+    /// and a short one counts for more.
+    fn measure(&mut self, sample: Nanos) {
+        let old = self.round_trip;
+        self.round_trip = if old == 0 {
+            sample
+        } else if sample < old / 4 {
+            old.saturating_add(sample) / 2
+        } else {
+            let limit = old.saturating_mul(4).saturating_add(EAGER_PROBE);
+            old.saturating_mul(7).saturating_add(sample.min(limit)) / 8
+        };
+    }
+
+    #[inline]
+    fn probe_at(&self) -> Nanos {
+        let lossy = self.probe_from < self.lossy_until;
+        let floor = if lossy { EAGER_PROBE } else { CALM_PROBE };
+        let first = self.round_trip.saturating_mul(2).max(floor);
+        let wait = first.saturating_mul(1 << self.probes.min(16));
+        self.probe_from
+            .saturating_add(wait.min(first.max(MIN_TIMEOUT)))
+    }
+
+    #[inline]
+    fn timeout_at(&self, code: u8) -> Nanos {
+        match code & 31 {
+            0 => Nanos::MAX,
+            code => self
+                .timeout_from
+                .saturating_add((4096 << code).max(MIN_TIMEOUT)),
+        }
+    }
+
+    /// The next time at which [`Timer::poll`] has something to say, given the QP's timeout code.
+    #[inline]
+    pub(super) fn deadline(&self, code: u8) -> Nanos {
+        self.probe_at().min(self.timeout_at(code))
+    }
+
+    #[inline]
+    pub(super) fn poll(&mut self, now: Nanos, code: u8) -> Option<Expiry> {
+        let bump = |count: &mut u8| core::mem::replace(count, count.saturating_add(1));
+        if now >= self.timeout_at(code) {
+            (self.timeout_from, self.probe_from) = (now, now);
+            let earlier = bump(&mut self.timeouts);
+            Some(Expiry::Timeout { earlier })
+        } else if now >= self.probe_at() {
+            self.probe_from = now;
+            let earlier = bump(&mut self.probes);
+            Some(Expiry::Probe { earlier })
+        } else {
+            None
+        }
+    }
+}

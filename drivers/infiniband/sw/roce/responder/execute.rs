@@ -1,0 +1,303 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Checking and carrying out one request packet whose turn it is.
+
+use super::{replies::Answer, Message, Refusal, Responder};
+use crate::{
+    context::Context,
+    wire::{Extension, Operation},
+    Access, Count, Delivery, Extra, Fault, Host, Packet, Qpn, Range, Rkey, Sink, Violation,
+    MAX_MESSAGE,
+};
+
+impl From<Violation> for Refusal {
+    #[inline]
+    fn from(violation: Violation) -> Self {
+        Self::Violation(violation)
+    }
+}
+
+impl Refusal {
+    /// For a fault that may only mean "not now".
+    #[inline]
+    fn unless_blocked(fault: Fault, refusal: Self) -> Self {
+        if fault.would_block() {
+            Self::Blocked
+        } else {
+            refusal
+        }
+    }
+
+    #[inline]
+    pub(super) fn of_receive(fault: Fault) -> Self {
+        Self::unless_blocked(fault, Self::Receive(fault))
+    }
+
+    #[inline]
+    fn of_range(range: Range) -> impl Fn(Fault) -> Self {
+        move |fault| Self::unless_blocked(fault, Violation::Access(range, fault).into())
+    }
+}
+
+#[inline]
+fn require<H: Host>(cx: &Context<'_, H>, access: Access) -> Result<(), Violation> {
+    let allowed = cx.setup.attributes.access.allows(access);
+    allowed.then_some(()).ok_or(Violation::Disabled(access))
+}
+
+/// Checks a range that the peer means to read or write. An empty one needs no key (C9-88).
+#[inline]
+fn check<H: Host>(cx: &mut Context<'_, H>, range: Range, access: Access) -> Result<(), Refusal> {
+    match range.len {
+        0 => Ok(()),
+        1..=MAX_MESSAGE => cx
+            .host
+            .check(range, access)
+            .map_err(Refusal::of_range(range)),
+        len => Err(Violation::MessageLength(len).into()),
+    }
+}
+
+#[inline]
+fn check_word(word: Range) -> Result<(), Violation> {
+    if word.len != 8 {
+        Err(Violation::MessageLength(word.len))
+    } else if word.address % 8 != 0 {
+        Err(Violation::Misaligned(word.address))
+    } else {
+        Ok(())
+    }
+}
+
+impl Responder {
+    /// Carries out a packet of a SEND or a WRITE.
+    #[inline]
+    pub(super) fn execute_segment<H: Host>(
+        &mut self,
+        cx: &mut Context<'_, H>,
+        packet: &Packet<H::Payload>,
+    ) -> Result<(), Refusal> {
+        let (operation, len) = (packet.headers.operation, packet.len);
+        let mtu = cx.setup.attributes.mtu.bytes();
+        if len != mtu && (len > mtu || !operation.ends() || (len == 0 && !operation.starts())) {
+            return Err(Violation::PacketLength { len, mtu }.into());
+        }
+        match (self.message, operation.starts(), &packet.headers.extension) {
+            (Message::Write(range, offset), false, _) if operation.is_write() => {
+                self.write(cx, packet, range, offset)
+            }
+            (Message::Send(offset), false, _) if operation.is_send() => {
+                self.send(cx, packet, offset)
+            }
+            (Message::None, true, _) if self.replies.has_unsent_read() => Err(Refusal::Later),
+            (Message::None, true, &Extension::Rdma(range)) => {
+                require(cx, Access::WRITE)?;
+                // Placing checks each piece, but nothing may be written unless all of it can be.
+                if !operation.ends() {
+                    check(cx, range, Access::WRITE)?;
+                }
+                self.write(cx, packet, range, 0)
+            }
+            (Message::None, true, _) if operation.is_send() => self.send(cx, packet, 0),
+            _ => Err(Violation::Sequence.into()),
+        }
+    }
+
+    #[inline]
+    fn write<H: Host>(
+        &mut self,
+        cx: &mut Context<'_, H>,
+        packet: &Packet<H::Payload>,
+        range: Range,
+        offset: u32,
+    ) -> Result<(), Refusal> {
+        let operation = packet.headers.operation;
+        let (end, last) = (offset.saturating_add(packet.len), operation.ends());
+        if end > range.len || last != (end == range.len) {
+            return Err(Violation::MessageLength(range.len).into());
+        }
+        if operation.has_immediate() {
+            self.current_receive(cx)?;
+        }
+        if packet.len > 0 {
+            let Range { rkey, address, .. } = range.part(offset, packet.len);
+            let sink = Sink::Remote {
+                rkey,
+                address,
+                last,
+            };
+            cx.host
+                .place(sink, packet)
+                .map_err(Refusal::of_range(range))?;
+        }
+        if !last {
+            self.message = Message::Write(range, end);
+            return Ok(());
+        }
+        if operation.has_immediate() {
+            self.deliver(cx, packet, range.len, cx.setup.attributes.peer);
+        }
+        self.end_message();
+        Ok(())
+    }
+
+    #[inline]
+    fn send<H: Host>(
+        &mut self,
+        cx: &mut Context<'_, H>,
+        packet: &Packet<H::Payload>,
+        offset: u32,
+    ) -> Result<(), Refusal> {
+        let operation = packet.headers.operation;
+        let len = self.fit(cx, offset, packet.len)?;
+        self.place(cx, offset, packet)?;
+        if !operation.ends() {
+            self.message = Message::Send(len);
+            return Ok(());
+        }
+        if operation.invalidates() {
+            let refusal =
+                |fault| Refusal::unless_blocked(fault, Violation::Invalidate(fault).into());
+            cx.host
+                .invalidate(Rkey(packet.headers.immediate))
+                .map_err(refusal)?;
+        }
+        self.deliver(cx, packet, len, cx.setup.attributes.peer);
+        self.end_message();
+        Ok(())
+    }
+
+    /// The length of the current receive, taking one if there is none.
+    #[inline]
+    fn current_receive<H: Host>(&mut self, cx: &mut Context<'_, H>) -> Result<u32, Refusal> {
+        if self.receive.is_none() {
+            self.receive = match cx.host.take_receive() {
+                Some(Err(fault)) if fault.would_block() => return Err(Refusal::Blocked),
+                receive => receive,
+            };
+        }
+        self.receive
+            .ok_or(Refusal::NotReady)?
+            .map_err(Refusal::Receive)
+    }
+
+    /// Checks that `more` bytes fit in the receive at `offset`, and returns where they end.
+    #[inline]
+    pub(super) fn fit<H: Host>(
+        &mut self,
+        cx: &mut Context<'_, H>,
+        offset: u32,
+        more: u32,
+    ) -> Result<u32, Refusal> {
+        let room = self.current_receive(cx)?.min(MAX_MESSAGE);
+        match offset.saturating_add(more) {
+            len if len > room => Err(Violation::ReceiveTooShort { len, room }.into()),
+            len => Ok(len),
+        }
+    }
+
+    #[inline]
+    pub(super) fn place<H: Host>(
+        &self,
+        cx: &mut Context<'_, H>,
+        offset: u32,
+        packet: &Packet<H::Payload>,
+    ) -> Result<(), Refusal> {
+        if packet.len == 0 {
+            return Ok(());
+        }
+        cx.host
+            .place(Sink::Receive { offset }, packet)
+            .map_err(Refusal::of_receive)
+    }
+
+    /// Completes the current receive with the message that `last` ends.
+    pub(super) fn deliver<H: Host>(
+        &mut self,
+        cx: &mut Context<'_, H>,
+        last: &Packet<H::Payload>,
+        len: u32,
+        source: Qpn,
+    ) {
+        let headers = &last.headers;
+        let extra = match headers.operation {
+            operation if operation.has_immediate() => Extra::Immediate(headers.immediate),
+            operation if operation.invalidates() => Extra::Invalidate(Rkey(headers.immediate)),
+            _ => Extra::None,
+        };
+        let delivery = Delivery {
+            len,
+            written: headers.operation.is_write(),
+            extra,
+            solicited: headers.solicited,
+            source,
+        };
+        self.receive = None;
+        cx.host.count(Count::Receives);
+        cx.host.complete_receive(&delivery, last);
+    }
+
+    #[inline]
+    fn end_message(&mut self) {
+        self.message = Message::None;
+        self.msn = self.msn.wrapping_add(1);
+    }
+
+    /// Carries out a READ, an atomic operation, an ATOMIC WRITE or a FLUSH.
+    pub(super) fn execute_answered<H: Host>(
+        &mut self,
+        cx: &mut Context<'_, H>,
+        packet: &Packet<H::Payload>,
+    ) -> Result<Answer, Refusal> {
+        let operation = packet.headers.operation;
+        if !matches!(self.message, Message::None) {
+            return Err(Violation::Sequence.into());
+        }
+        if packet.len != 0 {
+            return Err(Violation::MessageLength(packet.len).into());
+        }
+        let no_room = cx.host.replies().is_empty();
+        if no_room || (cx.setup.attributes.max_dest_rd_atomic == 0 && operation != Operation::Flush)
+        {
+            return Err(Violation::NoResources.into());
+        }
+        let overtakes = operation != Operation::ReadRequest && self.replies.has_unsent_read();
+        if overtakes || self.replies.is_full(cx.host) {
+            return Err(Refusal::Later);
+        }
+        let answer = match packet.headers.extension {
+            Extension::Rdma(range) => {
+                require(cx, Access::READ)?;
+                check(cx, range, Access::READ)?;
+                Answer::Read(range)
+            }
+            Extension::Atomic(word, atomic) => {
+                require(cx, Access::ATOMIC)?;
+                check_word(word)?;
+                Answer::Original(
+                    cx.host
+                        .atomic(word, atomic)
+                        .map_err(Refusal::of_range(word))?,
+                )
+            }
+            Extension::AtomicWrite(word, value) => {
+                require(cx, Access::WRITE)?;
+                check_word(word)?;
+                cx.host
+                    .atomic_write(word, value)
+                    .map_err(Refusal::of_range(word))?;
+                Answer::Done
+            }
+            Extension::Flush(range, flush) => {
+                require(cx, flush.access())?;
+                cx.host
+                    .flush(range, flush)
+                    .map_err(Refusal::of_range(range))?;
+                Answer::Done
+            }
+            _ => return Err(Violation::Sequence.into()),
+        };
+        self.end_message();
+        Ok(answer)
+    }
+}

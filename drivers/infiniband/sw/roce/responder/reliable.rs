@@ -1,0 +1,340 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Receiving on RC: putting requests in order, and saying what has arrived.
+
+use super::{replies::Answer, Refusal, Responder};
+use crate::{
+    context::{Context, Stop},
+    pacer::Pacer,
+    wire::{Aeth, Credits, Extension, Nak, Operation, RnrTimer, Syndrome},
+    Cause, Count, Host, Nanos, Packet, Psn, Violation, MAX_WINDOW,
+};
+
+/// How often a NAK is repeated for probes. Hardware may spend a retry on each.
+const MAX_REPEATS: u8 = 3;
+/// How long early packets wait for a peer that may be gone.
+const KEEP_TIME: Nanos = 2_000_000_000;
+
+/// What the responder owes the requester, apart from replies.
+#[derive(Debug, Default)]
+pub(super) struct Acks {
+    /// The latest PSN that a plain ACK may carry. The C driver would take an ACK with the PSN of a
+    /// READ or an atomic operation for its response.
+    psn: Psn,
+    ack_due: bool,
+    /// A sequence NAK is to be repeated.
+    repeat_due: bool,
+    repeats: u8,
+    /// The expected packet found no receive: drop all after it until it comes again.
+    not_ready: bool,
+    rnr_due: bool,
+    /// A NAK has been sent since the store was last empty.
+    repairing: bool,
+    /// A retransmission has come, so a gap that remains is no accident of ordering.
+    repaired: bool,
+    /// The last NAK followed a retransmission, and may be answered by several packets.
+    chained: bool,
+    /// When the last NAK was sent.
+    nak_at: Nanos,
+}
+
+impl Acks {
+    pub(super) fn start(&mut self, expected: Psn) {
+        self.psn = expected.previous();
+    }
+}
+
+impl Responder {
+    #[inline]
+    pub(crate) fn receive_rc<H: Host>(
+        &mut self,
+        cx: &mut Context<'_, H>,
+        pacer: &mut Pacer,
+        packet: &Packet<H::Payload>,
+    ) -> Result<(), Stop> {
+        let usual = packet.headers.psn == self.expected
+            && self.kept.psns().is_empty()
+            && self.gap.is_closed();
+        if usual || self.sort(cx, pacer, packet) {
+            self.execute(cx, packet)?;
+        }
+        Ok(())
+    }
+
+    /// Deals with a packet unless it is the one to execute now.
+    #[inline(never)]
+    fn sort<H: Host>(
+        &mut self,
+        cx: &mut Context<'_, H>,
+        pacer: &mut Pacer,
+        packet: &Packet<H::Payload>,
+    ) -> bool {
+        let (psn, asks) = (packet.headers.psn, packet.headers.ack_request);
+        let waiting = self.kept.psns().contains(self.expected);
+        if psn.is_before(self.expected) {
+            cx.host.count(Count::DuplicateRequest);
+            self.acks.repeat_due |= asks;
+            self.acks.ack_due |= !self.replies.repeat(cx, pacer, &packet.headers);
+        } else if psn.since(self.expected) < MAX_WINDOW && self.kept.psns().contains(psn) {
+            cx.host.count(Count::DuplicateRequest);
+            if asks && !waiting {
+                self.gap.confirm(cx.now);
+                self.acks.repeat_due = true;
+            }
+        } else if psn == self.expected {
+            // A lone retransmission asks for an ACK. This is the original, and was only late.
+            if self.gap.is_reported() && !asks && !self.acks.chained {
+                self.gap.tolerate();
+                self.acks.repairing = false;
+            }
+            self.gap.close();
+            self.acks.repaired = self.acks.repairing && asks;
+            return true;
+        } else if self.acks.not_ready {
+            cx.host.count(Count::EarlyDropped);
+        } else {
+            self.kept.keep(cx.host, self.expected, packet);
+            if !waiting {
+                self.gap.widen(cx.now, 1);
+            }
+        }
+        false
+    }
+
+    /// Executes the packet with the expected PSN.
+    #[inline]
+    fn execute<H: Host>(
+        &mut self,
+        cx: &mut Context<'_, H>,
+        packet: &Packet<H::Payload>,
+    ) -> Result<(), Stop> {
+        let (psn, operation) = (self.expected, packet.headers.operation);
+        let result = if operation.is_write() || operation.is_send() {
+            self.execute_segment(cx, packet).map(|()| {
+                self.acks.psn = psn;
+                self.acks.ack_due |= packet.headers.ack_request;
+                self.expected = psn.next();
+            })
+        } else {
+            self.execute_answered(cx, packet)
+                .map(|answer| self.answer(cx, answer))
+        };
+        match result {
+            Ok(()) => {
+                (self.acks.not_ready, self.acks.rnr_due) = (false, false);
+                Ok(())
+            }
+            Err(refusal) => self.refuse(cx, packet, refusal),
+        }
+    }
+
+    fn answer<H: Host>(&mut self, cx: &mut Context<'_, H>, answer: Answer) {
+        let psn = self.expected;
+        if matches!(answer, Answer::Done) {
+            self.acks.psn = psn;
+        }
+        let packets = self.replies.push(cx, psn, answer);
+        self.kept.skip(cx.host, psn, packets);
+        self.expected = psn.plus(packets);
+        // After very many READs, the old PSN would wrap into the future.
+        if self.expected.since(self.acks.psn) > 1 << 22 {
+            self.acks.psn = self.expected.plus((1u32 << 22).wrapping_neg());
+        }
+    }
+
+    #[cold]
+    fn refuse<H: Host>(
+        &mut self,
+        cx: &mut Context<'_, H>,
+        packet: &Packet<H::Payload>,
+        refusal: Refusal,
+    ) -> Result<(), Stop> {
+        let operation = packet.headers.operation;
+        let cause = match refusal {
+            Refusal::Blocked => return Err(Stop::Blocked),
+            Refusal::NotReady => {
+                (self.acks.not_ready, self.acks.rnr_due) = (true, true);
+                self.kept.clear(cx.host);
+                return Ok(());
+            }
+            // A fatal NAK ends the connection, so it too waits for earlier replies.
+            Refusal::Violation(violation) if !self.replies.has_unsent() => Cause::Request {
+                operation,
+                violation,
+            },
+            Refusal::Receive(fault) if !self.replies.has_unsent() => Cause::Receive(fault),
+            Refusal::Later | Refusal::Violation(_) | Refusal::Receive(_) => {
+                if !self.kept.keep(cx.host, self.expected, packet) {
+                    self.gap.confirm(cx.now);
+                }
+                return Ok(());
+            }
+        };
+        Err(self.give_up(cx, self.expected, cause))
+    }
+
+    /// Tells the peer that the request with `psn` has ended the connection.
+    #[cold]
+    fn give_up<H: Host>(&mut self, cx: &mut Context<'_, H>, psn: Psn, cause: Cause) -> Stop {
+        let nak = match cause {
+            Cause::Request {
+                violation: Violation::Access(..) | Violation::Invalidate(_),
+                ..
+            } => {
+                cx.host.count(Count::AccessViolation);
+                Nak::RemoteAccess
+            }
+            Cause::Request { .. } => {
+                cx.host.count(Count::InvalidRequest);
+                Nak::InvalidRequest
+            }
+            _ => Nak::RemoteOperation,
+        };
+        self.acknowledge(cx, psn, Syndrome::Nak(nak));
+        Stop::Receive(cause)
+    }
+
+    /// Sends replies, executes kept requests whose turn has come, and then acknowledges.
+    ///
+    /// Returns when it next has something to do.
+    #[inline]
+    pub(crate) fn advance<H: Host>(
+        &mut self,
+        cx: &mut Context<'_, H>,
+        pacer: &mut Pacer,
+    ) -> Result<Option<Nanos>, Stop> {
+        // No ACK may overtake a reply: the requester would take the reply for lost.
+        while self.send_replies(cx, pacer)? {
+            if !self.kept.psns().contains(self.expected) {
+                return Ok(self.report_arrivals(cx));
+            }
+            if !self.drain(cx)? {
+                break;
+            }
+        }
+        Ok(None)
+    }
+
+    /// Returns whether all replies have gone.
+    #[inline]
+    fn send_replies<H: Host>(
+        &mut self,
+        cx: &mut Context<'_, H>,
+        pacer: &mut Pacer,
+    ) -> Result<bool, Stop> {
+        if self.replies.is_idle() {
+            return Ok(true);
+        }
+        let aeth = self.aeth(Self::accepted(cx));
+        self.replies
+            .send(cx, pacer, aeth)
+            .map_err(|(psn, range, fault)| {
+                if fault.would_block() {
+                    return Stop::Blocked;
+                }
+                let (operation, violation) =
+                    (Operation::ReadRequest, Violation::Access(range, fault));
+                self.give_up(
+                    cx,
+                    psn,
+                    Cause::Request {
+                        operation,
+                        violation,
+                    },
+                )
+            })
+    }
+
+    /// Executes kept requests until one is missing or has to wait; false if the budget ends first.
+    fn drain<H: Host>(&mut self, cx: &mut Context<'_, H>) -> Result<bool, Stop> {
+        while self.kept.psns().contains(self.expected) {
+            if !cx.spend(1) {
+                return Ok(false);
+            }
+            let psn = self.expected;
+            let Some(packet) = self.kept.take(cx.host, psn) else {
+                break;
+            };
+            let result = self.execute(cx, &packet);
+            if let Err(Stop::Blocked) = result {
+                if !self.kept.keep(cx.host, psn, &packet) {
+                    self.gap.confirm(cx.now);
+                }
+            }
+            result?;
+            if self.expected == psn {
+                break;
+            }
+        }
+        Ok(true)
+    }
+
+    /// Sends at most one ACK or NAK for all that has arrived since the last.
+    #[inline]
+    fn report_arrivals<H: Host>(&mut self, cx: &mut Context<'_, H>) -> Option<Nanos> {
+        let ack = core::mem::take(&mut self.acks.ack_due);
+        if core::mem::take(&mut self.acks.rnr_due) {
+            cx.host.count(Count::RnrSent);
+            let timer = RnrTimer::new(cx.setup.attributes.min_rnr_timer);
+            self.acknowledge(cx, self.expected, Syndrome::NotReady(timer));
+        } else if self.nak_due(cx.now) {
+            cx.host.count(Count::OutOfSequence);
+            self.acknowledge(cx, self.expected, Syndrome::Nak(Nak::Sequence));
+        } else if ack {
+            let accepted = Self::accepted(cx);
+            self.acknowledge(cx, self.acks.psn, accepted);
+        }
+        if self.kept.psns().is_empty() || !self.gap.is_reported() {
+            return self.gap.deadline();
+        }
+        let expiry = self.acks.nak_at.saturating_add(KEEP_TIME);
+        if cx.now >= expiry {
+            self.kept.clear(cx.host);
+            return None;
+        }
+        Some(expiry)
+    }
+
+    #[inline]
+    fn nak_due(&mut self, now: Nanos) -> bool {
+        let acks = &mut self.acks;
+        let repaired = core::mem::take(&mut acks.repaired);
+        let repeat = core::mem::take(&mut acks.repeat_due);
+        if self.kept.psns().is_empty() {
+            acks.repairing = false;
+        } else if repaired {
+            self.gap.confirm(now);
+        } else {
+            self.gap.widen(now, 0);
+        }
+        if self.gap.report(now) {
+            (acks.repairing, acks.chained, acks.repeats) = (true, repaired, 0);
+        } else if repeat && self.gap.is_reported() && acks.repeats < MAX_REPEATS {
+            acks.repeats = acks.repeats.saturating_add(1);
+        } else {
+            return false;
+        }
+        acks.nak_at = now;
+        true
+    }
+
+    #[inline]
+    fn accepted<H: Host>(cx: &mut Context<'_, H>) -> Syndrome {
+        Syndrome::Ack(if cx.setup.shared_receives {
+            Credits::UNLIMITED
+        } else {
+            Credits::at_most(cx.host.posted_receives())
+        })
+    }
+
+    #[inline]
+    fn aeth(&self, syndrome: Syndrome) -> Aeth {
+        let msn = self.msn & 0xff_ffff;
+        Aeth { syndrome, msn }
+    }
+
+    fn acknowledge<H: Host>(&self, cx: &mut Context<'_, H>, psn: Psn, syndrome: Syndrome) {
+        let aeth = Extension::Ack(self.aeth(syndrome));
+        cx.signal(&cx.headers(Operation::Acknowledge, psn, aeth));
+    }
+}

@@ -1,0 +1,92 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Receiving on UC and UD, where whatever the sender gets wrong costs only its message.
+
+use super::{Message, Refusal, Responder};
+use crate::{
+    context::{Context, Stop},
+    wire::{Extension, GRH_LEN, GSI_QKEY},
+    Cause, Count, Host, Kind, Packet, Qpn, Violation,
+};
+
+impl Responder {
+    #[inline]
+    pub(crate) fn receive_uc<H: Host>(
+        &mut self,
+        cx: &mut Context<'_, H>,
+        packet: &Packet<H::Payload>,
+    ) -> Result<(), Stop> {
+        let (psn, starts) = (packet.headers.psn, packet.headers.operation.starts());
+        let in_message = !matches!(self.message, Message::None);
+        if starts && in_message {
+            // The last message lost its end. Its receive is still current, and is used again.
+            cx.host.count(Count::BrokenMessage);
+            self.message = Message::None;
+        }
+        let result = if starts || psn == self.expected {
+            self.execute_segment(cx, packet)
+        } else {
+            Err(Violation::Sequence.into())
+        };
+        self.conclude(cx, result)?;
+        self.expected = psn.next();
+        Ok(())
+    }
+
+    pub(crate) fn receive_ud<H: Host>(
+        &mut self,
+        cx: &mut Context<'_, H>,
+        packet: &Packet<H::Payload>,
+    ) -> Result<(), Stop> {
+        let ours = match cx.setup.kind {
+            Kind::Gsi => GSI_QKEY,
+            _ => cx.setup.attributes.qkey,
+        };
+        match packet.headers.extension {
+            Extension::Datagram { qkey, source } if qkey == ours => {
+                let result = self.execute_datagram(cx, packet, source);
+                self.conclude(cx, result)
+            }
+            _ => {
+                cx.host.count(Count::BadQkey);
+                Ok(())
+            }
+        }
+    }
+
+    fn execute_datagram<H: Host>(
+        &mut self,
+        cx: &mut Context<'_, H>,
+        packet: &Packet<H::Payload>,
+        source: Qpn,
+    ) -> Result<(), Refusal> {
+        let len = self.fit(cx, GRH_LEN, packet.len)?;
+        cx.host.place_grh(packet).map_err(Refusal::of_receive)?;
+        self.place(cx, GRH_LEN, packet)?;
+        self.deliver(cx, packet, len, source);
+        Ok(())
+    }
+
+    #[inline]
+    fn conclude<H: Host>(
+        &mut self,
+        cx: &mut Context<'_, H>,
+        result: Result<(), Refusal>,
+    ) -> Result<(), Stop> {
+        let count = match result {
+            Ok(()) => return Ok(()),
+            Err(Refusal::Blocked) => return Err(Stop::Blocked),
+            Err(Refusal::Receive(fault)) => return Err(Stop::Receive(Cause::Receive(fault))),
+            Err(Refusal::NotReady | Refusal::Later) => Count::NoReceive,
+            Err(Refusal::Violation(violation)) => match violation {
+                Violation::Sequence => Count::BrokenMessage,
+                Violation::ReceiveTooShort { .. } => Count::ReceiveTooShort,
+                Violation::Access(..) => Count::AccessViolation,
+                _ => Count::InvalidRequest,
+            },
+        };
+        cx.host.count(count);
+        self.message = Message::None;
+        Ok(())
+    }
+}
