@@ -1,0 +1,156 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `struct ib_uverbs_wc`.
+
+use super::field;
+use roce::{Atomic, Delivery, Extra, Local, Qpn, Request, Status, Verb};
+
+/// The size of `struct ib_uverbs_wc`.
+pub(crate) const ENTRY_LEN: usize = 48;
+
+/// The offsets in `struct ib_uverbs_wc`. The fields that are left out are zero.
+pub(crate) mod offset {
+    pub(crate) const WR_ID: usize = 0;
+    pub(crate) const STATUS: usize = 8;
+    pub(crate) const OPCODE: usize = 12;
+    pub(crate) const BYTE_LEN: usize = 20;
+    pub(crate) const EX: usize = 24;
+    pub(crate) const QP_NUM: usize = 28;
+    pub(crate) const SRC_QP: usize = 32;
+    pub(crate) const WC_FLAGS: usize = 36;
+    pub(crate) const PORT_NUM: usize = 46;
+}
+
+/// The values of `enum ib_wc_opcode`.
+pub(crate) mod opcode {
+    pub(crate) const SEND: u32 = 0;
+    pub(crate) const RDMA_WRITE: u32 = 1;
+    pub(crate) const RDMA_READ: u32 = 2;
+    pub(crate) const COMP_SWAP: u32 = 3;
+    pub(crate) const FETCH_ADD: u32 = 4;
+    pub(crate) const BIND_MW: u32 = 5;
+    pub(crate) const LOCAL_INV: u32 = 6;
+    pub(crate) const FLUSH: u32 = 8;
+    pub(crate) const ATOMIC_WRITE: u32 = 9;
+    pub(crate) const REG_MR: u32 = 10;
+    pub(crate) const RECV: u32 = 128;
+    pub(crate) const RECV_RDMA_WITH_IMM: u32 = 129;
+}
+
+/// The bits of `enum ib_wc_flags`.
+pub(crate) mod flag {
+    pub(crate) const GRH: u32 = 1;
+    pub(crate) const WITH_IMM: u32 = 2;
+    pub(crate) const WITH_INVALIDATE: u32 = 4;
+}
+
+/// A work completion, with the values that both `ib_uverbs_wc` and `ib_wc` hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Completion {
+    pub(crate) id: u64,
+    pub(crate) status: Status,
+    pub(crate) opcode: u32,
+    pub(crate) len: u32,
+    /// Big-endian immediate data, or the invalidated key.
+    pub(crate) ex: u32,
+    pub(crate) qp: Qpn,
+    pub(crate) source: Qpn,
+    pub(crate) flags: u32,
+}
+
+impl Completion {
+    /// For a send request that ended with an error. A malformed one has nothing more to tell.
+    #[inline]
+    pub(crate) fn failed_send(id: u64, qp: Qpn, status: Status) -> Self {
+        Self {
+            id,
+            status,
+            opcode: opcode::SEND,
+            len: 0,
+            ex: 0,
+            qp,
+            source: Qpn::default(),
+            flags: 0,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn failed_receive(id: u64, qp: Qpn, status: Status) -> Self {
+        let opcode = opcode::RECV;
+        Self {
+            opcode,
+            ..Self::failed_send(id, qp, status)
+        }
+    }
+
+    #[inline]
+    pub(crate) fn sent(id: u64, qp: Qpn, request: &Request) -> Self {
+        let opcode = match request.verb {
+            Verb::Send(_) | Verb::Datagram { .. } => opcode::SEND,
+            Verb::Write(_) => opcode::RDMA_WRITE,
+            Verb::Read => opcode::RDMA_READ,
+            Verb::Atomic(Atomic::CompareSwap { .. }) => opcode::COMP_SWAP,
+            Verb::Atomic(Atomic::FetchAdd(_)) => opcode::FETCH_ADD,
+            Verb::AtomicWrite(_) => opcode::ATOMIC_WRITE,
+            Verb::Flush(_) => opcode::FLUSH,
+            Verb::Local(Local::Invalidate) => opcode::LOCAL_INV,
+            Verb::Local(Local::Register) => opcode::REG_MR,
+            Verb::Local(Local::Bind) => opcode::BIND_MW,
+        };
+        let flags = match request.verb {
+            Verb::Send(Extra::Immediate(_))
+            | Verb::Write(Some(_))
+            | Verb::Datagram {
+                immediate: Some(_), ..
+            } => flag::WITH_IMM,
+            _ => 0,
+        };
+        let len = request.len;
+        Self {
+            opcode,
+            len,
+            flags,
+            ..Self::failed_send(id, qp, Status::Success)
+        }
+    }
+
+    /// Every RoCE packet has a GRH, so like the C driver this says so for every type of QP.
+    #[inline]
+    pub(crate) fn received(id: u64, qp: Qpn, delivery: &Delivery) -> Self {
+        let (flags, ex) = match delivery.extra {
+            Extra::None => (0, 0),
+            Extra::Immediate(data) => (flag::WITH_IMM, data.to_be()),
+            Extra::Invalidate(rkey) => (flag::WITH_INVALIDATE, rkey.0),
+        };
+        Self {
+            id,
+            status: Status::Success,
+            opcode: if delivery.written {
+                opcode::RECV_RDMA_WITH_IMM
+            } else {
+                opcode::RECV
+            },
+            len: delivery.len,
+            ex,
+            qp,
+            source: delivery.source,
+            flags: flags | flag::GRH,
+        }
+    }
+
+    /// The entry for a user's ring.
+    #[inline]
+    pub(crate) fn encode(&self) -> [u8; ENTRY_LEN] {
+        let mut entry = [0; ENTRY_LEN];
+        field::put_u64(&mut entry, offset::WR_ID, self.id);
+        field::put_u32(&mut entry, offset::STATUS, self.status as u32);
+        field::put_u32(&mut entry, offset::OPCODE, self.opcode);
+        field::put_u32(&mut entry, offset::BYTE_LEN, self.len);
+        field::put_u32(&mut entry, offset::EX, self.ex);
+        field::put_u32(&mut entry, offset::QP_NUM, self.qp.get());
+        field::put_u32(&mut entry, offset::SRC_QP, self.source.get());
+        field::put_u32(&mut entry, offset::WC_FLAGS, self.flags);
+        field::put(&mut entry, offset::PORT_NUM, [1]);
+        entry
+    }
+}

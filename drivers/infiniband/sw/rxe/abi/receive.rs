@@ -1,0 +1,50 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `struct rxe_recv_wqe`.
+
+use super::{
+    field,
+    sge::{self, Sge, Sges},
+};
+use roce::Fault;
+
+/// The offsets in `struct rxe_recv_wqe`.
+pub(crate) mod offset {
+    pub(crate) const WR_ID: usize = 0;
+    pub(crate) const NUM_SGE: usize = 28;
+    /// The scatter list, and so the size of the structure.
+    pub(crate) const DATA: usize = 40;
+}
+
+/// The size of an entry with `max_sge` scatter entries.
+#[inline]
+pub(crate) fn entry_len(max_sge: u32) -> usize {
+    sge::list_len(max_sge).saturating_add(offset::DATA)
+}
+
+/// The caller's name for the request, which even a malformed one has.
+#[inline]
+pub(crate) fn id(slot: &[u8]) -> u64 {
+    field::u64(slot, offset::WR_ID)
+}
+
+/// The buffers of the request.
+#[inline]
+pub(crate) fn decode(slot: &[u8], max_sge: u32) -> Result<Sges<'_>, Fault> {
+    let data = slot.get(offset::DATA..).unwrap_or_default();
+    Sges::new(data, field::u32(slot, offset::NUM_SGE), max_sge)
+}
+
+/// Writes a kernel user's request, and returns how many bytes of `slot` it takes.
+pub(crate) fn encode(
+    id: u64,
+    sges: impl IntoIterator<Item = Sge>,
+    max_sge: u32,
+    slot: &mut [u8],
+) -> Result<usize, Fault> {
+    let data = slot.get_mut(offset::DATA..).unwrap_or_default();
+    let count = sge::encode(sges, max_sge, data)?;
+    field::put_u64(slot, offset::WR_ID, id);
+    field::put_u32(slot, offset::NUM_SGE, count);
+    Ok(entry_len(count))
+}

@@ -1,0 +1,395 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `struct rxe_send_wqe`.
+
+use super::{
+    field,
+    sge::{self, Sge, Sges},
+};
+use roce::{Atomic, Extra, Fault, Flush, Local, Qpn, Reason, Request, Rkey, Verb};
+
+/// The offsets in `struct rxe_send_wqe`.
+pub(crate) mod offset {
+    pub(crate) const WR_ID: usize = 0;
+    pub(crate) const OPCODE: usize = 12;
+    pub(crate) const SEND_FLAGS: usize = 16;
+    /// Immediate data, or the key to invalidate.
+    pub(crate) const EX: usize = 20;
+    /// The same for RDMA, atomic operations and FLUSH.
+    pub(crate) const REMOTE_ADDR: usize = 24;
+    pub(crate) const RDMA_RKEY: usize = 32;
+    pub(crate) const ATOMIC_COMPARE_ADD: usize = 32;
+    pub(crate) const ATOMIC_SWAP: usize = 40;
+    pub(crate) const ATOMIC_RKEY: usize = 48;
+    pub(crate) const FLUSH_RKEY: usize = 36;
+    /// The placement type, followed by the selectivity level.
+    pub(crate) const FLUSH_TYPE: usize = 40;
+    pub(crate) const UD_REMOTE_QPN: usize = 24;
+    pub(crate) const UD_REMOTE_QKEY: usize = 28;
+    pub(crate) const UD_AH_NUM: usize = 36;
+    pub(crate) const UD_AV_DGID: usize = 64;
+    pub(crate) const UD_AV_FLOW_LABEL: usize = 80;
+    /// The source GID index, followed by the hop limit and the traffic class.
+    pub(crate) const UD_AV_SGID_INDEX: usize = 84;
+    pub(crate) const MW_ADDR: usize = 24;
+    pub(crate) const MW_LENGTH: usize = 32;
+    pub(crate) const MW_MR_LKEY: usize = 40;
+    pub(crate) const MW_MW_RKEY: usize = 44;
+    pub(crate) const MW_RKEY: usize = 48;
+    pub(crate) const MW_ACCESS: usize = 52;
+    pub(crate) const REG_KEY: usize = 32;
+    pub(crate) const REG_ACCESS: usize = 36;
+    pub(crate) const DMA_LENGTH: usize = 184;
+    pub(crate) const DMA_NUM_SGE: usize = 196;
+    /// The scatter list or inline data, and so the size of the structure.
+    pub(crate) const DATA: usize = 208;
+}
+
+/// The values of `enum ib_wr_opcode` that the driver knows.
+pub(crate) mod opcode {
+    pub(crate) const RDMA_WRITE: u32 = 0;
+    pub(crate) const RDMA_WRITE_WITH_IMM: u32 = 1;
+    pub(crate) const SEND: u32 = 2;
+    pub(crate) const SEND_WITH_IMM: u32 = 3;
+    pub(crate) const RDMA_READ: u32 = 4;
+    pub(crate) const ATOMIC_CMP_AND_SWP: u32 = 5;
+    pub(crate) const ATOMIC_FETCH_AND_ADD: u32 = 6;
+    pub(crate) const LOCAL_INV: u32 = 7;
+    pub(crate) const BIND_MW: u32 = 8;
+    pub(crate) const SEND_WITH_INV: u32 = 9;
+    pub(crate) const FLUSH: u32 = 14;
+    pub(crate) const ATOMIC_WRITE: u32 = 15;
+    pub(crate) const REG_MR: u32 = 0x20;
+}
+
+/// The bits of `enum ib_send_flags`.
+pub(crate) mod flag {
+    pub(crate) const FENCE: u32 = 1;
+    pub(crate) const SIGNALED: u32 = 2;
+    pub(crate) const SOLICITED: u32 = 4;
+    pub(crate) const INLINE: u32 = 8;
+}
+
+/// What a send queue accepts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Limits {
+    pub(crate) max_sge: u32,
+    pub(crate) max_inline: u32,
+    /// The QP is UD or GSI.
+    pub(crate) datagram: bool,
+    /// Only the kernel writes to the ring.
+    pub(crate) kernel: bool,
+}
+
+impl Limits {
+    /// The size of the largest entry.
+    pub(crate) fn entry_len(&self) -> usize {
+        // There is always room for the value of an ATOMIC WRITE.
+        let data = sge::list_len(self.max_sge)
+            .max(self.max_inline as usize)
+            .max(8);
+        data.saturating_add(offset::DATA)
+    }
+}
+
+/// The destination that an old rdma-core writes in place of a handle's number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Route {
+    pub(crate) dgid: [u8; 16],
+    pub(crate) flow_label: u32,
+    pub(crate) sgid_index: u8,
+    pub(crate) hop_limit: u8,
+    pub(crate) traffic_class: u8,
+}
+
+/// The arguments of BIND_MW.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Bind {
+    /// The window's present key.
+    pub(crate) window: u32,
+    /// Its new key.
+    pub(crate) rkey: u32,
+    /// The local key of the region.
+    pub(crate) region: u32,
+    pub(crate) address: u64,
+    pub(crate) len: u64,
+    pub(crate) access: u32,
+}
+
+/// The arguments of a request that the transport does not need.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Operand {
+    None,
+    /// The number of a datagram's address handle, never 0.
+    AddressHandle(u32),
+    /// A datagram's destination, spelt out.
+    Route(Route),
+    /// The key of LOCAL_INV.
+    Invalidate(u32),
+    /// REG_MR: the region's new key, whose index part names the region.
+    Register {
+        key: u32,
+        access: u32,
+    },
+    Bind(Bind),
+}
+
+/// The local side of a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Data<'a> {
+    /// Empty for a request that has no local buffers.
+    Sges(Sges<'a>),
+    Inline(&'a [u8]),
+}
+
+/// A send request, but for its [`Data`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct SendWqe {
+    pub(crate) id: u64,
+    pub(crate) signaled: bool,
+    pub(crate) request: Request,
+    pub(crate) operand: Operand,
+}
+
+/// The caller's name for the request, which even a malformed one has.
+#[inline]
+pub(crate) fn id(slot: &[u8]) -> u64 {
+    field::u64(slot, offset::WR_ID)
+}
+
+#[inline]
+fn decode_verb(slot: &[u8], limits: &Limits) -> Result<(Verb, Operand), Fault> {
+    let word = |offset| field::u32(slot, offset);
+    let long = |offset| field::u64(slot, offset);
+    let (code, ex) = (word(offset::OPCODE), word(offset::EX));
+    let immediate = u32::from_be(ex);
+    let local = |local, operand| Ok((Verb::Local(local), operand));
+    let verb = match code {
+        opcode::SEND | opcode::SEND_WITH_IMM if limits.datagram => {
+            let verb = Verb::Datagram {
+                destination: Qpn::new(word(offset::UD_REMOTE_QPN)),
+                qkey: word(offset::UD_REMOTE_QKEY),
+                immediate: (code == opcode::SEND_WITH_IMM).then_some(immediate),
+            };
+            return Ok((verb, decode_destination(slot)));
+        }
+        opcode::SEND => Verb::Send(Extra::None),
+        opcode::SEND_WITH_IMM => Verb::Send(Extra::Immediate(immediate)),
+        opcode::SEND_WITH_INV => Verb::Send(Extra::Invalidate(Rkey(ex))),
+        opcode::RDMA_WRITE => Verb::Write(None),
+        opcode::RDMA_WRITE_WITH_IMM => Verb::Write(Some(immediate)),
+        opcode::RDMA_READ => Verb::Read,
+        opcode::ATOMIC_CMP_AND_SWP => Verb::Atomic(Atomic::CompareSwap {
+            compare: long(offset::ATOMIC_COMPARE_ADD),
+            swap: long(offset::ATOMIC_SWAP),
+        }),
+        opcode::ATOMIC_FETCH_AND_ADD => {
+            Verb::Atomic(Atomic::FetchAdd(long(offset::ATOMIC_COMPARE_ADD)))
+        }
+        opcode::ATOMIC_WRITE => Verb::AtomicWrite(field::bytes(slot, offset::DATA)),
+        opcode::FLUSH => {
+            let [placement, level] = field::bytes(slot, offset::FLUSH_TYPE);
+            let reserved = Fault::new(Reason::Malformed, placement.max(level).into());
+            Verb::Flush(Flush::new(placement, level).ok_or(reserved)?)
+        }
+        opcode::LOCAL_INV => return local(Local::Invalidate, Operand::Invalidate(ex)),
+        opcode::REG_MR if limits.kernel => {
+            let (key, access) = (word(offset::REG_KEY), word(offset::REG_ACCESS));
+            return local(Local::Register, Operand::Register { key, access });
+        }
+        opcode::BIND_MW => {
+            let bind = Bind {
+                window: word(offset::MW_MW_RKEY),
+                rkey: word(offset::MW_RKEY),
+                region: word(offset::MW_MR_LKEY),
+                address: long(offset::MW_ADDR),
+                len: long(offset::MW_LENGTH),
+                access: word(offset::MW_ACCESS),
+            };
+            return local(Local::Bind, Operand::Bind(bind));
+        }
+        _ => return Err(Fault::new(Reason::Opcode, code)),
+    };
+    Ok((verb, Operand::None))
+}
+
+#[inline]
+fn decode_destination(slot: &[u8]) -> Operand {
+    let [sgid_index, hop_limit, traffic_class] = field::bytes(slot, offset::UD_AV_SGID_INDEX);
+    match field::u32(slot, offset::UD_AH_NUM) {
+        0 => Operand::Route(Route {
+            dgid: field::bytes(slot, offset::UD_AV_DGID),
+            flow_label: field::u32(slot, offset::UD_AV_FLOW_LABEL),
+            sgid_index,
+            hop_limit,
+            traffic_class,
+        }),
+        number => Operand::AddressHandle(number),
+    }
+}
+
+/// Where the remote key of a verb is, if it has a remote range.
+#[inline]
+fn rkey_offset(verb: &Verb) -> Option<usize> {
+    match verb {
+        Verb::Write(_) | Verb::Read | Verb::AtomicWrite(_) => Some(offset::RDMA_RKEY),
+        Verb::Atomic(_) => Some(offset::ATOMIC_RKEY),
+        Verb::Flush(_) => Some(offset::FLUSH_RKEY),
+        Verb::Send(_) | Verb::Datagram { .. } | Verb::Local(_) => None,
+    }
+}
+
+impl SendWqe {
+    /// Decodes a private copy of a slot. Whether the verb suits the QP is left to the transport.
+    #[inline]
+    pub(crate) fn decode<'a>(slot: &'a [u8], limits: &Limits) -> Result<(Self, Data<'a>), Fault> {
+        let (verb, operand) = decode_verb(slot, limits)?;
+        let flags = field::u32(slot, offset::SEND_FLAGS);
+        let stated = field::u32(slot, offset::DMA_LENGTH);
+        let count = field::u32(slot, offset::DMA_NUM_SGE);
+        let area = slot.get(offset::DATA..).unwrap_or_default();
+        let nothing = Data::Sges(Sges::default());
+        // `ibv_wr_set_inline_data` sets no flag: it leaves a length without scatter entries.
+        let inline = flags & flag::INLINE != 0 || (count == 0 && stated > 0);
+        let (len, data) = match verb {
+            Verb::Local(_) => (0, nothing),
+            Verb::AtomicWrite(_) => (8, nothing),
+            Verb::Flush(_) => (stated, nothing),
+            Verb::Send(_) | Verb::Datagram { .. } | Verb::Write(_) if inline => {
+                let bytes = area
+                    .get(..stated as usize)
+                    .filter(|_| stated <= limits.max_inline);
+                (
+                    stated,
+                    Data::Inline(bytes.ok_or(Fault::new(Reason::Malformed, stated))?),
+                )
+            }
+            _ => {
+                let sges = Sges::new(area, count, limits.max_sge)?;
+                (sges.total(), Data::Sges(sges))
+            }
+        };
+        let mut request = Request::new(verb, len);
+        request.fence = flags & flag::FENCE != 0;
+        request.solicited = flags & flag::SOLICITED != 0;
+        if let Some(rkey) = rkey_offset(&verb) {
+            request.address = field::u64(slot, offset::REMOTE_ADDR);
+            request.rkey = Rkey(field::u32(slot, rkey));
+        }
+        let wqe = Self {
+            id: id(slot),
+            signaled: flags & flag::SIGNALED != 0,
+            request,
+            operand,
+        };
+        Ok((wqe, data))
+    }
+
+    /// Writes a kernel user's request, and returns how many bytes of `slot` it takes.
+    ///
+    /// The request's length is used only by a FLUSH.
+    pub(crate) fn encode(
+        &self,
+        sges: impl IntoIterator<Item = Sge>,
+        limits: &Limits,
+        slot: &mut [u8],
+    ) -> Result<usize, Fault> {
+        let area = slot.get_mut(offset::DATA..).unwrap_or_default();
+        let count = sge::encode(sges, limits.max_sge, area)?;
+        let is_flush = matches!(self.request.verb, Verb::Flush(_));
+        self.encode_fields(0, if is_flush { self.request.len } else { 0 }, count, slot);
+        Ok(sge::list_len(count).max(8).saturating_add(offset::DATA))
+    }
+
+    /// Writes a kernel user's inline request, and returns the room for its data, of the request's
+    /// length. That starts at [`offset::DATA`] and ends what the request takes of `slot`.
+    pub(crate) fn encode_inline<'a>(
+        &self,
+        limits: &Limits,
+        slot: &'a mut [u8],
+    ) -> Result<&'a mut [u8], Fault> {
+        let len = self.request.len;
+        self.encode_fields(flag::INLINE, len, 0, slot);
+        slot.get_mut(offset::DATA..)
+            .and_then(|area| area.get_mut(..len as usize))
+            .filter(|_| len <= limits.max_inline)
+            .ok_or(Fault::new(Reason::Malformed, len))
+    }
+
+    fn encode_fields(&self, flags: u32, stated: u32, count: u32, slot: &mut [u8]) {
+        let request = &self.request;
+        let bit = |set: bool, bit: u32| if set { bit } else { 0 };
+        let flags = flags
+            | bit(request.fence, flag::FENCE)
+            | bit(self.signaled, flag::SIGNALED)
+            | bit(request.solicited, flag::SOLICITED);
+        field::put(slot, 0, [0; offset::DATA]);
+        field::put_u64(slot, offset::WR_ID, self.id);
+        field::put_u32(slot, offset::OPCODE, request.verb.opcode());
+        field::put_u32(slot, offset::SEND_FLAGS, flags);
+        field::put_u32(slot, offset::DMA_LENGTH, stated);
+        field::put_u32(slot, offset::DMA_NUM_SGE, count);
+        if let Some(rkey) = rkey_offset(&request.verb) {
+            field::put_u64(slot, offset::REMOTE_ADDR, request.address);
+            field::put_u32(slot, rkey, request.rkey.0);
+        }
+        encode_verb(&request.verb, slot);
+        encode_operand(&self.operand, slot);
+    }
+}
+
+fn encode_verb(verb: &Verb, slot: &mut [u8]) {
+    match *verb {
+        Verb::Send(Extra::Immediate(data)) | Verb::Write(Some(data)) => {
+            field::put(slot, offset::EX, data.to_be_bytes());
+        }
+        Verb::Send(Extra::Invalidate(rkey)) => field::put_u32(slot, offset::EX, rkey.0),
+        Verb::Datagram {
+            destination,
+            qkey,
+            immediate,
+        } => {
+            field::put_u32(slot, offset::UD_REMOTE_QPN, destination.get());
+            field::put_u32(slot, offset::UD_REMOTE_QKEY, qkey);
+            field::put(slot, offset::EX, immediate.unwrap_or(0).to_be_bytes());
+        }
+        Verb::Atomic(Atomic::CompareSwap { compare, swap }) => {
+            field::put_u64(slot, offset::ATOMIC_COMPARE_ADD, compare);
+            field::put_u64(slot, offset::ATOMIC_SWAP, swap);
+        }
+        Verb::Atomic(Atomic::FetchAdd(add)) => {
+            field::put_u64(slot, offset::ATOMIC_COMPARE_ADD, add)
+        }
+        Verb::AtomicWrite(value) => field::put(slot, offset::DATA, value),
+        Verb::Flush(flush) => {
+            field::put(slot, offset::FLUSH_TYPE, [flush.placement(), flush.level()])
+        }
+        Verb::Send(Extra::None) | Verb::Write(None) | Verb::Read | Verb::Local(_) => {}
+    }
+}
+
+fn encode_operand(operand: &Operand, slot: &mut [u8]) {
+    match *operand {
+        Operand::None => {}
+        Operand::AddressHandle(number) => field::put_u32(slot, offset::UD_AH_NUM, number),
+        Operand::Route(route) => {
+            let small = [route.sgid_index, route.hop_limit, route.traffic_class];
+            field::put(slot, offset::UD_AV_DGID, route.dgid);
+            field::put_u32(slot, offset::UD_AV_FLOW_LABEL, route.flow_label);
+            field::put(slot, offset::UD_AV_SGID_INDEX, small);
+        }
+        Operand::Invalidate(key) => field::put_u32(slot, offset::EX, key),
+        Operand::Register { key, access } => {
+            field::put_u32(slot, offset::REG_KEY, key);
+            field::put_u32(slot, offset::REG_ACCESS, access);
+        }
+        Operand::Bind(bind) => {
+            field::put_u32(slot, offset::MW_MW_RKEY, bind.window);
+            field::put_u32(slot, offset::MW_RKEY, bind.rkey);
+            field::put_u32(slot, offset::MW_MR_LKEY, bind.region);
+            field::put_u64(slot, offset::MW_ADDR, bind.address);
+            field::put_u64(slot, offset::MW_LENGTH, bind.len);
+            field::put_u32(slot, offset::MW_ACCESS, bind.access);
+        }
+    }
+}
