@@ -19,7 +19,7 @@ export CMD ONLY
 
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
-.PHONY: help module programs run shell test test-all lint fmt clean
+.PHONY: help module programs run shell test test-all bench profile lint fmt clean
 
 help:
 	@sed -n 's/^## \?//p' Makefile
@@ -39,6 +39,13 @@ shell: $(GUEST)
 test test-all: $(GUEST)
 	@$(SELFTESTS)/run_tests -d $(DRIVER) -o "$$ONLY" $(if $(V),-v) \
 		$(if $(filter test-all,$@),-a) $(TESTS)
+
+##   make bench        compare with the C driver, siw and TCP [CASES='name ...']
+##                     [ROUNDS=3] [WITH='ferroce c siw tcp']; CASES=list names them
+##   make profile CASES=name   show where the kernel spends a case's time
+bench profile: $(GUEST)
+	@tools/testing/bench/run $(if $(filter profile,$@),--profile --rounds 1 --with $(DRIVER)) \
+		$(if $(ROUNDS),--rounds $(ROUNDS)) $(if $(WITH),--with '$(WITH)') $(CASES)
 
 ##   DRIVER=c uses the kernel's C driver; PEER=c or ferroce puts host b of
 ##   run and shell in a second guest.

@@ -20,10 +20,6 @@ skip() {
 	exit "$KSFT_SKIP"
 }
 
-check_kernel_logs() {
-	check_kernel_log && { [[ -z $PEER ]] || on_peer check_kernel_log; }
-}
-
 # report STATUS NAME: prints a result, after the log if it is a failure.
 report() {
 	((++CASES))
@@ -63,7 +59,7 @@ test_case() {
 		status=0
 		name+=" # SKIP $(<"$SKIP_REASON")"
 	fi
-	check_kernel_logs &>>"$CASE_LOG" || status=1
+	in_each_guest check_kernel_log &>>"$CASE_LOG" || status=1
 	report "$status" "$name"
 }
 
@@ -88,7 +84,7 @@ test_program() {
 	if ! wait $! && ((FAILURES == failures)) || ((results == 0)); then
 		report 1 "$prefix: the program runs to its end"
 	fi
-	if ! check_kernel_logs &>"$CASE_LOG"; then
+	if ! in_each_guest check_kernel_log &>"$CASE_LOG"; then
 		report 1 "$prefix: the kernel does not warn"
 	elif [[ ${VERBOSE:-} ]] || ((FAILURES > failures)); then
 		sed 's/^/# /' "$CASE_LOG"
@@ -105,7 +101,7 @@ finish() {
 	trap - ERR
 	: >"$CASE_LOG"
 	((status == 0)) || report 1 "the test runs to its end"
-	if ! { run_deferred && unload_driver && check_kernel_logs; } &>"$CASE_LOG"; then
+	if ! { run_deferred && unload_driver && in_each_guest check_kernel_log; } &>"$CASE_LOG"; then
 		report 1 "everything is cleaned up"
 	fi
 	echo "1..$CASES"
@@ -115,5 +111,4 @@ finish() {
 echo "KTAP version 1"
 trap finish EXIT
 trap explain_error ERR
-load_and_check_driver
-[[ -z $PEER ]] || on_peer load_and_check_driver
+in_each_guest load_and_check_driver

@@ -46,3 +46,8 @@ on_peer() (
 	done
 	fail "the second guest went away"
 )
+
+# in_each_guest COMMAND...
+in_each_guest() {
+	"$@" && { [[ -z $PEER ]] || on_peer "$@"; }
+}

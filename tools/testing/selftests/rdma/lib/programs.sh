@@ -3,7 +3,7 @@
 #
 # Running a server on host b and its client on host a.
 
-: "${SERVER:=b}" "${CLIENT:=a}"
+: "${SERVER:=b}" "${CLIENT:=a}" "${VERBS_PORT:=18515}"
 # What the last pair printed.
 SERVER_LOG=/tmp/server.log
 CLIENT_LOG=/tmp/client.log
@@ -67,13 +67,13 @@ pair() {
 }
 
 # verbs_pair GID-OPTION 4|6 PROGRAM ARGUMENT...: for programs that take -d and a
-# GID index, meet on TCP port 18515, and are a client when given an address.
+# GID index, meet on a TCP port, and are a client when given an address.
 verbs_pair() {
-	local option=$1 server_gid client_gid
+	local option=$1 program=("${@:3}" -p "$VERBS_PORT") server_gid client_gid
 
 	server_gid=$(gid_index "$SERVER" "$2") && client_gid=$(gid_index "$CLIENT" "$2") &&
-		pair tcp 18515 "${@:3}" -d "${DEV[$SERVER]}" "$option" "$server_gid" -- \
-			"${@:3}" -d "${DEV[$CLIENT]}" "$option" "$client_gid" "${IP4[$SERVER]}"
+		pair tcp "$VERBS_PORT" "${program[@]}" -d "${DEV[$SERVER]}" "$option" "$server_gid" -- \
+			"${program[@]}" -d "${DEV[$CLIENT]}" "$option" "$client_gid" "${IP4[$SERVER]}"
 }
 
 # perftest 4|6 ib_write_bw ARGUMENT...

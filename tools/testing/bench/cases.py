@@ -1,0 +1,157 @@
+# SPDX-License-Identifier: GPL-2.0
+"""What the benchmark measures. Networks and commands are functions of measure.sh."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+OUTPUT = Path("build/bench")
+CONTENDERS = {"ferroce": "Ferroce", "c": "C driver", "siw": "siw", "tcp": "TCP"}
+RATES = {"MiB/s", "kmsg/s", "kIOPS", "%"}
+
+
+@dataclass(frozen=True)
+class Row:
+    """One figure. A command emits a value for each row of its case, in order."""
+
+    title: str
+    unit: str
+
+    @property
+    def more_is_better(self) -> bool:
+        return self.unit in RATES
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    group: str
+    network: str
+    command: str
+    rows: tuple[Row, ...]
+    # The commands of siw and TCP, where they take part.
+    rivals: dict[str, str] = field(default_factory=dict)
+    # The case of whose first figure this one's is also given as a share.
+    baseline: str | None = None
+
+    def command_of(self, contender: str) -> str | None:
+        return self.command if contender in ("ferroce", "c") else self.rivals.get(contender)
+
+
+def bandwidth(
+    name: str,
+    group: str,
+    title: str,
+    *,
+    verb: str = "write",
+    size: int = 65536,
+    mtu: int = 1024,
+    network: str = "veth",
+    netem: str = "",
+    options: str = "",
+    rivals: str = "",
+    baseline: str | None = None,
+) -> Case:
+    small = size < 1024
+    prefix = f"link_mtu {1500 if mtu == 1024 else 4200}; " if network == "veth" else ""
+    if network == "bridge":
+        prefix = f"impair_both {netem}; "
+        options += " -t 16"
+    measure = "message_rate" if small else "bandwidth"
+    command = f"{prefix}{measure} ib_{verb}_bw {size} -m {mtu} {options}"
+    commands = {"siw": command, "tcp": f"{prefix}tcp_{measure} {size}"}
+    row = Row(title, "kmsg/s" if small else "MiB/s")
+    others = {rival: commands[rival] for rival in rivals.split()}
+    return Case(name, group, network, command, (row,), others, baseline)
+
+
+def latency(name: str, group: str, title: str, verb: str, network: str = "veth") -> Case:
+    command = f"latency ib_{verb}_lat"
+    rivals = {"siw": command, "tcp": "tcp_latency"} if verb == "send" else {}
+    return Case(name, group, network, command, (Row(title, "µs"),), rivals)
+
+
+def lossy(name: str, title: str, netem: str, baseline: str | None, verb: str = "write") -> Case:
+    return bandwidth(
+        name,
+        "loss",
+        title,
+        verb=verb,
+        network="bridge",
+        netem=netem,
+        rivals="tcp" if verb == "write" else "",
+        baseline=baseline,
+    )
+
+
+BOTH = "siw tcp"
+
+CASES = [
+    bandwidth("write", "clean", "WRITE, MTU 1024", rivals=BOTH),
+    bandwidth("write-4096", "clean", "WRITE, MTU 4096", mtu=4096, rivals=BOTH),
+    bandwidth("read", "clean", "READ, MTU 1024", verb="read", rivals="siw"),
+    bandwidth("send", "clean", "SEND, MTU 1024", verb="send", rivals="siw"),
+    bandwidth("write-64", "clean", "64-byte WRITEs", size=64, rivals=BOTH),
+    latency("latency", "clean", "8-byte SEND latency", "send"),
+    Case(
+        "loopback",
+        "clean",
+        "veth",
+        "link_mtu 1500; SERVER=a bandwidth ib_write_bw 65536 -m 1024",
+        (Row("WRITE within one device", "MiB/s"),),
+    ),
+    lossy("bridge", "WRITE over a bridge, no offloads", "", None),
+    lossy("loss-1", "WRITE, 1% loss", "loss 1%", "bridge"),
+    lossy("loss-5", "WRITE, 5% loss", "loss 5%", "bridge"),
+    lossy("read-loss-1", "READ, 1% loss", "loss 1%", None, "read"),
+    lossy("delay", "WRITE, 1 ms delay", "delay 1ms", None),
+    lossy("reorder", "WRITE, 1 ms delay, 1% reordered", "delay 1ms reorder 1%", "delay"),
+    bandwidth("write-8", "sizes", "8-byte WRITEs", size=8, rivals=BOTH),
+    bandwidth("write-4k", "sizes", "4 KiB WRITEs", size=4096, rivals=BOTH),
+    bandwidth("write-1m", "sizes", "1 MiB WRITEs", size=1 << 20, options="-t 4", rivals=BOTH),
+    latency("read-latency", "sizes", "8-byte READ latency", "read"),
+    bandwidth("qps-16", "sharing", "WRITE on 16 QPs", options="-q 16 -t 8", baseline="write"),
+    Case(
+        "qps-1000",
+        "sharing",
+        "veth",
+        "link_mtu 1500; many_qps 1000",
+        (Row("WRITE on 1,000 QPs", "MiB/s"),),
+        baseline="write",
+    ),
+    Case(
+        "beside-bulk",
+        "sharing",
+        "veth",
+        "link_mtu 1500; latency_beside_bulk",
+        (Row("8-byte SEND beside bulk, median", "µs"), Row("The same, 99th percentile", "µs")),
+    ),
+    Case(
+        "fairness",
+        "sharing",
+        "incast",
+        "fairness",
+        (Row("Three senders, slowest to fastest", "%"), Row("Three senders, port filled", "%")),
+    ),
+    Case(
+        "nvme",
+        "storage",
+        "first_namespace",
+        "storage rdma",
+        (
+            Row("NVMe-oF, 128 KiB writes", "MiB/s"),
+            Row("NVMe-oF, 128 KiB reads", "MiB/s"),
+            Row("NVMe-oF, 4 KiB random reads", "kIOPS"),
+        ),
+        {"siw": "storage rdma", "tcp": "storage tcp"},
+    ),
+    bandwidth("virtio", "guests", "WRITE over virtio-net", network="virtio", rivals=BOTH),
+    bandwidth("virtio-read", "guests", "READ over virtio-net", verb="read", network="virtio"),
+    latency("virtio-latency", "guests", "SEND latency over virtio-net", "send", "virtio"),
+    Case(
+        "memory",
+        "memory",
+        "veth",
+        "memory",
+        (Row("Kernel memory per context", "KiB"), Row("Kernel memory per QP", "KiB")),
+    ),
+]

@@ -1,0 +1,65 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Turns a choice of cases into the scripts that the guests run."""
+
+import argparse
+import shlex
+import shutil
+from collections.abc import Iterator
+
+from cases import CASES, CONTENDERS, OUTPUT, Case
+
+# Not a case of the guest: the transport crate, timed on the host.
+NATIVE = "native"
+
+
+def plan(cases: list[Case], contenders: list[str], rounds: int) -> Iterator[str]:
+    """Contenders alternate, in changing order, so that a drift in speed favours none."""
+    for network in dict.fromkeys(case.network for case in cases):
+        for round_number in range(rounds):
+            for contender in contenders[:: -1 if round_number % 2 else 1]:
+                for case in cases:
+                    if case.network == network and (command := case.command_of(contender)):
+                        words = network, contender, str(round_number), case.name, command
+                        yield f"sample {shlex.join(words)}"
+
+
+def main() -> None:
+    groups = list(dict.fromkeys(case.group for case in CASES))
+    parser = argparse.ArgumentParser(prog="run")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--with", dest="contenders", default=" ".join(CONTENDERS))
+    parser.add_argument("--profile", action="store_true")
+    parser.add_argument("names", nargs="*", help="cases or groups (default: all), or 'list'")
+    args = parser.parse_args()
+
+    if args.names == ["list"]:
+        for case in CASES:
+            print(f"{case.group:8} {case.name:24} {case.rows[0].title}")
+        print(f"{NATIVE:33} The transport crate on the host")
+        return
+
+    names = args.names or [*groups, NATIVE]
+    contenders = args.contenders.split()
+    if unknown := set(names) - {NATIVE, *groups, *(case.name for case in CASES)}:
+        parser.error(f"no such case: {', '.join(unknown)}")
+    if not contenders or not set(contenders) <= set(CONTENDERS):
+        parser.error(f"the contenders are: {' '.join(CONTENDERS)}")
+    if args.rounds < 1:
+        parser.error("at least one round is needed")
+    cases = [case for case in CASES if case.name in names or case.group in names]
+    if args.profile and len(cases) != 1:
+        parser.error("a profile is of one case")
+
+    shutil.rmtree(OUTPUT, ignore_errors=True)
+    OUTPUT.mkdir(parents=True)
+    for file, virtio in ("one-guest.plan", False), ("two-guests.plan", True):
+        chosen = [case for case in cases if (case.network == "virtio") == virtio]
+        if lines := list(plan(chosen, contenders, args.rounds)):
+            start = ["start_profiling"] if args.profile else []
+            (OUTPUT / file).write_text("\n".join([*start, *lines, "leave_network", ""]))
+    if NATIVE in names:
+        (OUTPUT / "native.plan").touch()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,137 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Prints the benchmark's tables, and writes them as reStructuredText, JSON and a chart."""
+
+import json
+import os
+import re
+import sys
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+
+import chart
+from cases import CONTENDERS, OUTPUT
+from results import Figure, Series, Spread, quotients, read_figures, read_table, summary
+
+CHARTED_GROUPS = ("clean", "loss", "storage", "guests")
+
+Table = list[list[str]]
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.1f}" if value >= 10 else f"{value:.2f}"
+
+
+def cell(series: Series | None) -> str:
+    if not series:
+        return ""
+    values = summary(series)
+    if not values:
+        return "fails"
+    failures = sum(value is None for value in series.values())
+    return number(values.median) + (f" ({failures} failed)" if failures else "")
+
+
+def ratio(gain: Spread | None) -> str:
+    if not gain:
+        return ""
+    extremes = f" ({gain.least:.1f}-{gain.most:.1f})" if gain.least != gain.most else ""
+    return f"{gain.median:.2f}{extremes}"
+
+
+def figure_table(figures: list[Figure]) -> Table:
+    return [["Case", "Unit", *CONTENDERS.values(), "Gain over C", "Gain over TCP"]] + [
+        [
+            figure.row.title,
+            figure.row.unit,
+            *(cell(figure.series.get(contender)) for contender in CONTENDERS),
+            ratio(figure.gain_over("c")),
+            ratio(figure.gain_over("tcp")),
+        ]
+        for figure in figures
+    ]
+
+
+def share_table(figures: list[Figure]) -> Table:
+    by_name = {figure.case.name: figure for figure in figures}
+    table = [["Case", "As a share of", *CONTENDERS.values()]]
+    for figure in figures:
+        if baseline := by_name.get(figure.case.baseline or ""):
+            shares = (
+                quotients(figure.series.get(contender, {}), baseline.series.get(contender, {}))
+                for contender in CONTENDERS
+            )
+            cells = (f"{share.median:.0%}" if share else "" for share in shares)
+            table.append([figure.row.title, baseline.row.title, *cells])
+    return table
+
+
+def cpu_table(figures: list[Figure]) -> Table:
+    return [["Kernel CPU seconds per GiB", *CONTENDERS.values()]] + [
+        [figure.row.title, *(cell(figure.cpu_per_gib.get(name)) for name in CONTENDERS)]
+        for figure in figures
+        if figure.cpu_per_gib
+    ]
+
+
+def render(table: Table) -> Iterator[str]:
+    """A simple table of reStructuredText, without its empty columns."""
+    columns = [column for column in zip(*table, strict=True) if any(column[1:])]
+    if not columns:
+        return
+    widths = [max(map(len, column)) for column in columns]
+    rule = "  ".join("=" * width for width in widths)
+    heading, *rows = (
+        "  ".join(map(str.ljust, row, widths)).rstrip() for row in zip(*columns, strict=True)
+    )
+    yield from (rule, heading, rule, *rows, rule, "")
+
+
+def describe_machine() -> dict[str, str]:
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    host = f"{os.cpu_count()} cores of {model[1] if model else 'an unknown CPU'}"
+    return {"host": host} | {key: value for key, value in read_table("machine.tsv")}
+
+
+def as_json(figure: Figure) -> dict[str, object]:
+    gains = {rival: figure.gain_over(rival) for rival in figure.series if rival != "ferroce"}
+    return {
+        "case": figure.case.name,
+        **asdict(figure.row),
+        "rounds": figure.series,
+        "kernel_cpu_seconds_per_gib": figure.cpu_per_gib,
+        "gain_over": {rival: asdict(gain) for rival, gain in gains.items() if gain},
+    }
+
+
+def main() -> None:
+    figures, machine, native = read_figures(), describe_machine(), read_table("native.tsv")
+    rounds = max((len(s) for figure in figures for s in figure.series.values()), default=0)
+    how = "under KVM" if machine.get("accelerator") == "kvm" else "emulated by QEMU"
+    setting = f"Linux {machine.get('kernel')}, {machine.get('cpus')} CPUs {how}, {rounds} rounds."
+    tables = (
+        figure_table(figures),
+        share_table(figures),
+        cpu_table(figures),
+        [["The transport on the host", "ns per packet"], *native],
+    )
+    lines = [f"Host: {machine['host']}.", *([f"Guest: {setting}"] if figures else []), ""]
+    text = "\n".join([*lines, *(line for table in tables for line in render(table))])
+    print(text)
+
+    (OUTPUT / "results.rst").write_text(f".. SPDX-License-Identifier: GPL-2.0\n\n{text}")
+    everything = {
+        "machine": machine,
+        "figures": [as_json(figure) for figure in figures],
+        "native_ns_per_packet": {name: float(value) for name, value in native},
+    }
+    (OUTPUT / "results.json").write_text(json.dumps(everything, indent=1) + "\n")
+    if svg := chart.draw([f for f in figures if f.case.group in CHARTED_GROUPS], setting):
+        (OUTPUT / "chart.svg").write_text(svg)
+    print(f"The results are in {OUTPUT}.")
+    if any(None in figure.series.get("ferroce", {}).values() for figure in figures):
+        sys.exit("Ferroce failed in some cases.")
+
+
+if __name__ == "__main__":
+    main()
