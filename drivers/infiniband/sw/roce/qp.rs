@@ -232,9 +232,9 @@ impl Qp {
             return;
         }
         if headers.operation.is_response() {
+            // The window sets the rate of READs. Slowing the responder too would count twice.
             self.requester.congested();
-        }
-        if now >= self.cnp_allowed_at {
+        } else if now >= self.cnp_allowed_at {
             self.cnp_due = true;
             self.cnp_allowed_at = now.saturating_add(CNP_INTERVAL);
         }

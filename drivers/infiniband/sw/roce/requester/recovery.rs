@@ -144,20 +144,24 @@ impl Requester {
         if self.in_flight() == 0 || undrained || self.is_doomed(self.head) {
             return Ok(());
         }
-        if let Some(until) = self.recovery.paused_until() {
-            if cx.now < until {
-                return Ok(());
-            }
-            self.recovery.pause = None;
+        if self
+            .recovery
+            .paused_until()
+            .is_some_and(|until| cx.now < until)
+        {
+            return Ok(());
+        }
+        if self.oldest == self.executed {
+            self.check_requests(cx);
+        } else {
+            self.check_responses(cx);
+        }
+        if self.recovery.pause.take().is_some() {
             self.timer.restart(cx.now);
             self.repair_oldest(cx, Motive::NotReady);
         } else if core::mem::take(&mut self.recovery.new_path) {
             cx.host.count(Count::PathRetry);
             self.go_back(cx);
-        } else if self.oldest != self.executed {
-            self.check_responses(cx);
-        } else {
-            self.check_requests(cx);
         }
         match self.timer.poll(cx.now, cx.setup.attributes.timeout) {
             None => {}
@@ -260,10 +264,12 @@ impl Requester {
             .recovery
             .repair
             .is_some_and(|repair| repair.start == start);
-        // A probe may be needless, and then the packet that is being timed still counts.
-        if motive != Motive::Probe || again {
-            let telling = !again && matches!(motive, Motive::Nak | Motive::Responses);
-            self.timer.resent(cx.now, telling.then_some(start));
+        // A probe may be needless, and if it kept the packet that is being timed from counting, a
+        // round-trip time that is too short would never be put right.
+        match motive {
+            Motive::Nak | Motive::Responses if !again => self.timer.retime(cx.now, Some(start)),
+            Motive::NotReady | Motive::GoBack => self.timer.retime(cx.now, None),
+            Motive::Nak | Motive::Responses | Motive::Probe => {}
         }
         self.recovery.repair = Some(Repair {
             motive,

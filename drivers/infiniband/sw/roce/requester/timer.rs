@@ -77,9 +77,9 @@ impl Timer {
         self.timed.get_or_insert((last, now));
     }
 
-    /// Packets are sent again. Only an answer that nothing else could cause is worth timing.
-    pub(super) fn resent(&mut self, now: Nanos, telling: Option<Psn>) {
-        self.timed = telling.map(|psn| (psn, now));
+    /// Times a retransmission, or nothing, in place of a packet whose answer a loss has put off.
+    pub(super) fn retime(&mut self, now: Nanos, resent: Option<Psn>) {
+        self.timed = resent.map(|psn| (psn, now));
     }
 
     /// Puts off the next probe, but not the timeout.
@@ -125,7 +125,7 @@ impl Timer {
         let first = self.round_trip.saturating_mul(2).max(floor);
         let wait = first.saturating_mul(1 << self.probes.min(16));
         self.probe_from
-            .saturating_add(wait.min(first.max(MIN_TIMEOUT)))
+            .saturating_add(wait.min(first.max(MIN_TIMEOUT / 2)))
     }
 
     #[inline]

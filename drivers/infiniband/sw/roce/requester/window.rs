@@ -3,8 +3,9 @@
 //! The congestion window.
 //!
 //! It grows by a constant in each round trip and shrinks in proportion, so flows converge on equal
-//! shares. The first loss in a round trip costs only an eighth, and each further one a packet, down
-//! to half. Random loss comes singly and so costs little; a full queue drops many at once.
+//! shares. Random loss comes singly: the first in a round trip costs only an eighth, and each
+//! further one a packet. A full queue drops packets in a row: each such run costs a quarter. No
+//! round trip costs more than half.
 
 use crate::{pacer::MAX_BURST, Mtu, Psn, MAX_WINDOW};
 
@@ -79,8 +80,12 @@ impl Window {
 
     /// `packets` were lost. `next` is the next new PSN.
     pub(super) fn lost(&mut self, next: Psn, packets: u32) {
-        let first = if self.cut.is_none() { self.size / 8 } else { 0 };
-        self.shrink(next, packets.max(first));
+        let share = match (packets, self.cut) {
+            (2.., _) => self.size / 4,
+            (_, None) => self.size / 8,
+            _ => 1,
+        };
+        self.shrink(next, packets.max(share));
     }
 
     /// A queue is filling up, which unlike a loss cannot be chance.

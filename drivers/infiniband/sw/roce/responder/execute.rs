@@ -243,34 +243,33 @@ impl Responder {
         self.msn = self.msn.wrapping_add(1);
     }
 
-    /// Carries out a READ, an atomic operation, an ATOMIC WRITE or a FLUSH.
-    pub(super) fn execute_answered<H: Host>(
+    /// Checks what all one-packet requests other than SEND and WRITE have in common.
+    fn check_single<P>(&self, packet: &Packet<P>) -> Result<(), Violation> {
+        match (self.message, packet.len) {
+            (Message::None, 0) => Ok(()),
+            (Message::None, len) => Err(Violation::MessageLength(len)),
+            _ => Err(Violation::Sequence),
+        }
+    }
+
+    /// Carries out a READ or an atomic operation.
+    pub(super) fn execute_fetch<H: Host>(
         &mut self,
         cx: &mut Context<'_, H>,
         packet: &Packet<H::Payload>,
     ) -> Result<Answer, Refusal> {
-        let operation = packet.headers.operation;
-        if !matches!(self.message, Message::None) {
-            return Err(Violation::Sequence.into());
-        }
-        if packet.len != 0 {
-            return Err(Violation::MessageLength(packet.len).into());
-        }
-        let no_room = cx.host.replies().is_empty();
-        if no_room || (cx.setup.attributes.max_dest_rd_atomic == 0 && operation != Operation::Flush)
-        {
+        self.check_single(packet)?;
+        if cx.setup.attributes.max_dest_rd_atomic == 0 || cx.host.replies().is_empty() {
             return Err(Violation::NoResources.into());
         }
-        let overtakes = operation != Operation::ReadRequest && self.replies.has_unsent_read();
-        if overtakes || self.replies.is_full(cx.host) {
-            return Err(Refusal::Later);
-        }
         let answer = match packet.headers.extension {
+            _ if self.replies.is_full(cx.host) => return Err(Refusal::Later),
             Extension::Rdma(range) => {
                 require(cx, Access::READ)?;
                 check(cx, range, Access::READ)?;
                 Answer::Read(range)
             }
+            _ if self.replies.has_unsent_read() => return Err(Refusal::Later),
             Extension::Atomic(word, atomic) => {
                 require(cx, Access::ATOMIC)?;
                 check_word(word)?;
@@ -280,24 +279,37 @@ impl Responder {
                         .map_err(Refusal::of_range(word))?,
                 )
             }
+            _ => return Err(Violation::Sequence.into()),
+        };
+        self.end_message();
+        Ok(answer)
+    }
+
+    /// Carries out an ATOMIC WRITE or a FLUSH, once nothing is left to answer before it.
+    pub(super) fn execute_barrier<H: Host>(
+        &mut self,
+        cx: &mut Context<'_, H>,
+        packet: &Packet<H::Payload>,
+    ) -> Result<(), Refusal> {
+        self.check_single(packet)?;
+        match packet.headers.extension {
+            _ if self.replies.has_unsent() => return Err(Refusal::Later),
             Extension::AtomicWrite(word, value) => {
                 require(cx, Access::WRITE)?;
                 check_word(word)?;
                 cx.host
                     .atomic_write(word, value)
                     .map_err(Refusal::of_range(word))?;
-                Answer::Done
             }
             Extension::Flush(range, flush) => {
                 require(cx, flush.access())?;
                 cx.host
                     .flush(range, flush)
                     .map_err(Refusal::of_range(range))?;
-                Answer::Done
             }
             _ => return Err(Violation::Sequence.into()),
-        };
+        }
         self.end_message();
-        Ok(answer)
+        Ok(())
     }
 }

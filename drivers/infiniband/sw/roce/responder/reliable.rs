@@ -74,7 +74,13 @@ impl Responder {
         if psn.is_before(self.expected) {
             cx.host.count(Count::DuplicateRequest);
             self.acks.repeat_due |= asks;
-            self.acks.ack_due |= !self.replies.repeat(cx, pacer, &packet.headers);
+            match packet.headers.operation {
+                Operation::ReadRequest | Operation::CompareSwap | Operation::FetchAdd => {
+                    self.replies.repeat(cx, pacer, &packet.headers)
+                }
+                Operation::AtomicWrite | Operation::Flush => self.confirm_barrier(cx, psn),
+                _ => self.acks.ack_due = true,
+            }
         } else if psn.since(self.expected) < MAX_WINDOW && self.kept.psns().contains(psn) {
             cx.host.count(Count::DuplicateRequest);
             if asks && !waiting {
@@ -115,8 +121,13 @@ impl Responder {
                 self.acks.ack_due |= packet.headers.ack_request;
                 self.expected = psn.next();
             })
+        } else if matches!(operation, Operation::AtomicWrite | Operation::Flush) {
+            self.execute_barrier(cx, packet).map(|()| {
+                (self.acks.psn, self.expected) = (psn, psn.next());
+                self.confirm_barrier(cx, psn);
+            })
         } else {
-            self.execute_answered(cx, packet)
+            self.execute_fetch(cx, packet)
                 .map(|answer| self.answer(cx, answer))
         };
         match result {
@@ -128,11 +139,16 @@ impl Responder {
         }
     }
 
+    /// Answers an ATOMIC WRITE or a FLUSH with an empty READ response. It takes no reply slot: the C
+    /// driver does not count its FLUSHes against `max_rd_atomic`.
+    fn confirm_barrier<H: Host>(&self, cx: &mut Context<'_, H>, psn: Psn) {
+        let aeth = Extension::Ack(self.aeth(Self::accepted(cx)));
+        cx.signal(&cx.headers(Operation::ReadResponseOnly, psn, aeth));
+    }
+
     fn answer<H: Host>(&mut self, cx: &mut Context<'_, H>, answer: Answer) {
         let psn = self.expected;
-        if matches!(answer, Answer::Done) {
-            self.acks.psn = psn;
-        }
+
         let packets = self.replies.push(cx, psn, answer);
         self.kept.skip(cx.host, psn, packets);
         self.expected = psn.plus(packets);

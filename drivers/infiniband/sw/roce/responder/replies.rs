@@ -1,32 +1,32 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Answering READs, atomic operations and FLUSHes, and answering them again.
+//! Answering READs and atomic operations, and answering them again.
 
 use crate::{
     context::Context,
-    pacer::Pacer,
+    pacer::{Pacer, MAX_BURST},
     wire::{Aeth, Extension, Headers, Operation},
     Count, Fault, Host, Mtu, Psn, Range, Source,
 };
 
-/// A repeated READ of more packets than this means that many were lost, or will be thrown away.
-const LONG_REPEAT: u32 = 16;
-
 /// How many [`Reply`] entries an RC QP needs.
 pub fn reply_slots(max_dest_rd_atomic: u8) -> usize {
-    usize::from(max_dest_rd_atomic).next_power_of_two().max(4)
+    usize::from(max_dest_rd_atomic).next_power_of_two()
 }
 
-/// The outcome of a request that has a response of its own.
-#[derive(Clone, Copy, Debug, Default)]
+/// The outcome of a request whose response carries data.
+#[derive(Clone, Copy, Debug)]
 pub(super) enum Answer {
-    /// An ATOMIC WRITE or a FLUSH, answered by an empty READ response.
-    #[default]
-    Done,
     /// An atomic operation, and the value that it found.
     Original(u64),
     /// A READ. Its memory is read each time a packet is sent.
     Read(Range),
+}
+
+impl Default for Answer {
+    fn default() -> Self {
+        Self::Original(0)
+    }
 }
 
 impl Answer {
@@ -34,7 +34,7 @@ impl Answer {
     fn packets(&self, mtu: Mtu) -> u32 {
         match self {
             Self::Read(range) => mtu.packets(range.len),
-            Self::Done | Self::Original(_) => 1,
+            Self::Original(_) => 1,
         }
     }
 }
@@ -62,7 +62,7 @@ impl Run {
     }
 }
 
-/// The responder's record of one READ, atomic operation, ATOMIC WRITE or FLUSH.
+/// The responder's record of one READ or atomic operation.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Reply {
     psn: Psn,
@@ -147,16 +147,13 @@ impl Replies {
         answer.packets(cx.setup.attributes.mtu)
     }
 
-    /// Sees to a request that was executed before, unless it takes a plain ACK to answer it.
+    /// Sees to a READ or an atomic operation that was executed before.
     pub(super) fn repeat<H: Host>(
         &mut self,
         cx: &mut Context<'_, H>,
         pacer: &mut Pacer,
         request: &Headers,
-    ) -> bool {
-        if request.operation.is_send() || request.operation.is_write() {
-            return false;
-        }
+    ) {
         let mtu = cx.setup.attributes.mtu;
         let found = (1..=self.len).find_map(|age| {
             let entry = self.entry(cx.host, age)?;
@@ -164,17 +161,14 @@ impl Replies {
             Some((age, run, run.end == entry.answer.packets(mtu)))
         });
         let Some((age, run, to_end)) = found else {
-            if matches!(request.operation, Operation::AtomicWrite | Operation::Flush) {
-                return false;
-            }
-            cx.host.count(Count::StaleRequest);
-            return true;
+            return cx.host.count(Count::StaleRequest);
         };
         let sent_so_far = self.run.map_or(0, |first_time| first_time.next);
         if age < self.unsent || (age == self.unsent && run.start >= sent_so_far) {
-            return true;
+            return;
         }
-        if run.left() > LONG_REPEAT {
+        // A requester that asks for this much again has no window of its own to back off with.
+        if run.left() > MAX_BURST {
             pacer.slow_down();
         }
         if age == self.unsent && to_end {
@@ -183,7 +177,6 @@ impl Replies {
             entry.repeat = run;
             self.repeats = self.repeats.max(age);
         }
-        true
     }
 
     /// Sends what the pace and the budget allow, repeats first; returns whether that was all.
@@ -249,8 +242,7 @@ fn repeated_run(reply: &Reply, request: &Headers, mtu: Mtu) -> Option<Run> {
             let same = rest == 0 || part == whole.part(mtu.span(start), part.len);
             (fits && same).then_some(packets)?
         }
-        (Answer::Original(_), Extension::Atomic(..))
-        | (Answer::Done, Extension::AtomicWrite(..) | Extension::Flush(..)) => 1,
+        (Answer::Original(_), Extension::Atomic(..)) => 1,
         _ => return None,
     };
     Some(Run::new(start, start.saturating_add(packets)))
@@ -275,7 +267,7 @@ fn send_run<H: Host>(
                 send_read(cx, reply.psn, range, run, count, aeth)?;
                 continue;
             }
-            Answer::Read(_) | Answer::Done => (Operation::ReadResponseOnly, Extension::Ack(aeth)),
+            Answer::Read(_) => (Operation::ReadResponseOnly, Extension::Ack(aeth)),
             Answer::Original(value) => (
                 Operation::AtomicAcknowledge,
                 Extension::AtomicAck(aeth, value),
