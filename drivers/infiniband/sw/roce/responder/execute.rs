@@ -4,10 +4,8 @@
 
 use super::{replies::Answer, Message, Refusal, Responder};
 use crate::{
-    context::Context,
-    wire::{Extension, Operation},
-    Access, Count, Delivery, Extra, Fault, Host, Packet, Qpn, Range, Rkey, Sink, Violation,
-    MAX_MESSAGE,
+    context::Context, wire::Extension, Access, Count, Delivery, Extra, Fault, Host, Packet, Qpn,
+    Range, Rkey, Sink, Violation, MAX_MESSAGE,
 };
 
 impl From<Violation> for Refusal {

@@ -78,7 +78,10 @@ impl Responder {
                 Operation::ReadRequest | Operation::CompareSwap | Operation::FetchAdd => {
                     self.replies.repeat(cx, pacer, &packet.headers)
                 }
-                Operation::AtomicWrite | Operation::Flush => self.confirm_barrier(cx, psn),
+                // Behind other replies it must wait its turn, and then an ACK covers it.
+                Operation::AtomicWrite | Operation::Flush if self.replies.is_idle() => {
+                    self.confirm_barrier(cx, psn)
+                }
                 _ => self.acks.ack_due = true,
             }
         } else if psn.since(self.expected) < MAX_WINDOW && self.kept.psns().contains(psn) {

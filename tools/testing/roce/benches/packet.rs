@@ -1,0 +1,213 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the transport itself costs for each packet, natively: both ends, with headers encoded and
+//! parsed and the ICRC seeded, but with no payload copied or summed.
+//!
+//! Prints a name and nanoseconds on each line.
+
+use roce::{
+    icrc::{Prefix, VARIANT_BYTE},
+    wire::{padding, Headers, ICRC_LEN, MAX_HEADERS_LEN},
+    *,
+};
+use std::{hint::black_box, time::Instant};
+
+const DEPTH: u32 = 16;
+const PACKETS: u64 = 200_000;
+const ROUNDS: usize = 25;
+
+/// A host that does as little as a host can.
+struct Bare {
+    request: Request,
+    /// How many requests it keeps posted.
+    depth: u32,
+    completed: u32,
+    slots: [Slot; DEPTH as usize],
+    replies: [Reply; DEPTH as usize],
+    prefix: Prefix,
+    /// The headers and the length of each packet sent.
+    wire: Vec<([u8; MAX_HEADERS_LEN], usize)>,
+}
+
+impl Memory for Bare {
+    type Payload = ();
+
+    fn check(&mut self, _: Range, _: Access) -> Result<(), Fault> {
+        black_box(Ok(()))
+    }
+
+    fn place(&mut self, sink: Sink, _: &Packet<()>) -> Result<(), Fault> {
+        black_box(&sink);
+        black_box(Ok(()))
+    }
+
+    fn place_grh(&mut self, _: &Packet<()>) -> Result<(), Fault> {
+        unreachable!()
+    }
+
+    fn place_atomic(&mut self, _: u32, _: u64) -> Result<(), Fault> {
+        unreachable!()
+    }
+
+    fn atomic(&mut self, _: Range, _: Atomic) -> Result<u64, Fault> {
+        unreachable!()
+    }
+
+    fn atomic_write(&mut self, _: Range, _: [u8; 8]) -> Result<(), Fault> {
+        black_box(Ok(()))
+    }
+
+    fn flush(&mut self, _: Range, _: Flush) -> Result<(), Fault> {
+        unreachable!()
+    }
+
+    fn invalidate(&mut self, _: Rkey) -> Result<(), Fault> {
+        unreachable!()
+    }
+
+    fn execute(&mut self, _: u32) -> Result<(), Fault> {
+        unreachable!()
+    }
+}
+
+impl Queues for Bare {
+    fn fetch(&mut self, index: u32) -> Option<Result<Request, Fault>> {
+        (index - self.completed < self.depth).then_some(Ok(self.request))
+    }
+
+    fn slot(&mut self, index: u32) -> Option<&mut Slot> {
+        self.slots.get_mut((index % DEPTH) as usize)
+    }
+
+    fn complete_send(&mut self, _: u32, status: Status) {
+        assert_eq!(status, Status::Success);
+        self.completed += 1;
+    }
+
+    fn take_receive(&mut self) -> Option<Result<u32, Fault>> {
+        Some(Ok(self.request.len))
+    }
+
+    fn posted_receives(&mut self) -> u32 {
+        DEPTH
+    }
+
+    fn complete_receive(&mut self, delivery: &Delivery, _: &Packet<()>) {
+        black_box(delivery);
+    }
+
+    fn fail_receive(&mut self, _: Status) {
+        unreachable!()
+    }
+}
+
+impl Wire for Bare {
+    fn transmit(&mut self, headers: &Headers, source: Source) -> Result<(), Fault> {
+        let (id, len) = (self.wire.len() as u16, black_box(&source).payload_len());
+        self.wire.push(([0; MAX_HEADERS_LEN], 0));
+        let (bytes, packet_len) = self.wire.last_mut().unwrap();
+        *packet_len = headers.encode(len, bytes) + (len + padding(len)) as usize + ICRC_LEN;
+        black_box(self.prefix.seed(id, bytes[VARIANT_BYTE]));
+        Ok(())
+    }
+
+    fn stalled(&mut self) {}
+
+    fn confirmed(&mut self) {}
+}
+
+impl Store for Bare {
+    fn keep(&mut self, _: Lane, _: &Packet<()>) -> bool {
+        unreachable!()
+    }
+
+    fn take(&mut self, _: Lane, _: Psn) -> Option<Packet<()>> {
+        unreachable!()
+    }
+
+    fn clear(&mut self, _: Lane) {}
+
+    fn replies(&mut self) -> &mut [Reply] {
+        &mut self.replies
+    }
+}
+
+impl Observer for Bare {
+    fn count(&mut self, count: Count) {
+        black_box(count);
+    }
+
+    fn event(&mut self, _: Event) {}
+
+    fn failed(&mut self, cause: &Cause) {
+        panic!("{cause}");
+    }
+}
+
+fn endpoint(request: Request, depth: u32) -> (Qp, Bare) {
+    let mut host = Bare {
+        request,
+        depth,
+        completed: 0,
+        slots: Default::default(),
+        replies: Default::default(),
+        prefix: Prefix::ipv4(&[192, 0, 2, 1], &[192, 0, 2, 2], 0x4000, 0xc000, 1040),
+        wire: Vec::new(),
+    };
+    let mut qp = Qp::new(Kind::Rc, Qpn::new(2), false);
+    for state in [State::Init, State::Rtr, State::Rts] {
+        qp.modify(
+            &Changes {
+                state: Some(state),
+                ..simulator::settings()
+            },
+            &mut host,
+        );
+    }
+    (qp, host)
+}
+
+/// Lets one end send, and the other receive it all.
+fn turn(now: Nanos, (qp, host): &mut (Qp, Bare), (peer, peer_host): &mut (Qp, Bare)) {
+    while qp.advance(now, 256, host).more {}
+    for (id, (bytes, len)) in host.wire.iter().enumerate() {
+        black_box(host.prefix.seed(id as u16, bytes[VARIANT_BYTE]));
+        let parsed = Headers::parse(bytes, *len).unwrap();
+        let packet = Packet {
+            headers: parsed.headers,
+            len: parsed.payload_len,
+            congested: false,
+            payload: (),
+        };
+        peer.receive(now, &packet, peer_host).unwrap();
+    }
+    host.wire.clear();
+}
+
+/// Nanoseconds for each packet of a message, with its share of the acknowledgements.
+fn measure(request: Request, depth: u32) -> f64 {
+    let (mut requester, mut responder) = (endpoint(request, depth), endpoint(request, 0));
+    let per_message = u64::from(requester.0.attributes().mtu.packets(request.len));
+    let (start, mut now) = (Instant::now(), 0);
+    while u64::from(requester.1.completed) * per_message < PACKETS {
+        now += 10_000;
+        turn(now, &mut requester, &mut responder);
+        turn(now, &mut responder, &mut requester);
+    }
+    start.elapsed().as_nanos() as f64 / (u64::from(requester.1.completed) * per_message) as f64
+}
+
+fn main() {
+    let (send, write) = (Verb::Send(Extra::None), Verb::Write(None));
+    for (name, verb, len, depth) in [
+        ("WRITE, 64 KiB at MTU 1024", write, 64 << 10, DEPTH),
+        ("SEND, 64 KiB at MTU 1024", send, 64 << 10, DEPTH),
+        ("READ, 64 KiB at MTU 1024", Verb::Read, 64 << 10, DEPTH),
+        ("WRITE, 64 B", write, 64, DEPTH),
+        ("ATOMIC_WRITE", Verb::AtomicWrite([0; 8]), 8, DEPTH),
+        ("SEND, 8 B, one at a time", send, 8, 1),
+    ] {
+        let rounds = (0..ROUNDS).map(|_| measure(Request::new(verb, len), depth));
+        println!("{name}\t{:.1}", rounds.fold(f64::MAX, f64::min));
+    }
+}

@@ -1,0 +1,145 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A QP and its host, run as the driver runs them.
+
+use crate::{c_driver::CDriver, Node};
+use roce::{
+    reply_slots, wire::Headers, Access, Changes, Kind, Mtu, Nanos, Packet, Psn, Qp, Qpn, Reply,
+    State,
+};
+
+/// The usual settings of a test program.
+pub fn settings() -> Changes {
+    Changes {
+        receive_psn: Some(Psn::new(0)),
+        send_psn: Some(Psn::new(0)),
+        mtu: Mtu::new(1024),
+        access: Some(Access(u32::MAX)),
+        qkey: Some(0x1111),
+        timeout: Some(14),
+        retry_count: Some(7),
+        rnr_retry: Some(7),
+        min_rnr_timer: Some(12),
+        max_rd_atomic: Some(16),
+        max_dest_rd_atomic: Some(16),
+        ..Changes::default()
+    }
+}
+
+/// Who speaks the protocol.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Engine {
+    Ours(Kind),
+    /// An RC QP of ours that takes its receives from an SRQ, and so gives no credits.
+    Shared,
+    /// A model of an RC QP of the C driver.
+    CDriver,
+}
+
+/// One end of a connection.
+pub struct Endpoint {
+    pub node: Node,
+    /// Idle if the C driver's model is in use.
+    pub qp: Qp,
+    pub budget: u32,
+    c_driver: Option<CDriver>,
+}
+
+impl Endpoint {
+    /// An endpoint in RTS.
+    pub fn new(engine: Engine, number: Qpn, settings: &Changes, seed: u64) -> Self {
+        let kind = if let Engine::Ours(kind) = engine {
+            kind
+        } else {
+            Kind::Rc
+        };
+        let mut endpoint = Self {
+            node: Node::new(seed),
+            qp: Qp::new(kind, number, engine == Engine::Shared),
+            budget: 64,
+            c_driver: None,
+        };
+        endpoint.bring_up(settings, State::Rts);
+        if engine == Engine::CDriver {
+            endpoint.c_driver = Some(CDriver::new(&endpoint.qp));
+        }
+        endpoint
+    }
+
+    /// Takes the QP through RESET up to `last`.
+    pub fn bring_up(&mut self, settings: &Changes, last: State) {
+        self.enter(State::Reset);
+        let slots = reply_slots(settings.max_dest_rd_atomic.unwrap_or(0));
+        self.node.replies = vec![Reply::default(); slots];
+        for state in [State::Init, State::Rtr, State::Rts]
+            .into_iter()
+            .take(last as usize)
+        {
+            self.qp.modify(
+                &Changes {
+                    state: Some(state),
+                    ..*settings
+                },
+                &mut self.node,
+            );
+        }
+    }
+
+    pub fn enter(&mut self, state: State) {
+        self.qp.modify(
+            &Changes {
+                state: Some(state),
+                ..Changes::default()
+            },
+            &mut self.node,
+        );
+        if state == State::Reset {
+            self.node.reset();
+        }
+    }
+
+    /// Hands over the UDP payload of one packet.
+    pub fn receive(&mut self, now: Nanos, bytes: &[u8], congested: bool) {
+        let Ok(parsed) = Headers::parse(bytes, bytes.len()) else {
+            return;
+        };
+        let packet = Packet {
+            headers: parsed.headers,
+            len: parsed.payload_len,
+            congested,
+            payload: bytes[parsed.headers_len..][..parsed.payload_len as usize].to_vec(),
+        };
+        if let Some(c_driver) = &mut self.c_driver {
+            return c_driver.receive(now, &packet, &mut self.node);
+        }
+        if self.qp.receive(now, &packet, &mut self.node).is_err() {
+            self.node.may_sleep = true;
+            self.qp
+                .receive(now, &packet, &mut self.node)
+                .expect("blocked where it may sleep");
+            self.node.may_sleep = false;
+        }
+    }
+
+    /// Does one turn of work, and returns when the next is due.
+    pub fn advance(&mut self, now: Nanos) -> Option<Nanos> {
+        if let Some(c_driver) = &mut self.c_driver {
+            return c_driver.advance(now, &mut self.node);
+        }
+        let progress = self.qp.advance(now, self.budget, &mut self.node);
+        assert!(
+            !(progress.blocked && self.node.may_sleep),
+            "blocked where it may sleep"
+        );
+        self.node.may_sleep = progress.blocked;
+        if progress.more || progress.blocked {
+            return Some(now);
+        }
+        assert!(
+            progress.deadline.is_none_or(|at| at > now),
+            "would spin: {:?}",
+            self.qp
+        );
+        progress.deadline
+    }
+}

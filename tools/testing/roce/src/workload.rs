@@ -1,0 +1,173 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A random mix of every RC verb, and what it must leave behind.
+
+use crate::{node::apply, Buffer, Node, Random, World};
+use roce::{Access, Atomic, Delivery, Extra, Flush, Local, Request, Rkey, Status, Verb};
+
+/// The requests that one endpoint has posted, as they would turn out if run one at a time.
+pub struct Workload {
+    requester: usize,
+    /// What buffers of the requester and of the responder hold in the end.
+    contents: [Vec<(Buffer, Vec<u8>)>; 2],
+    deliveries: Vec<Delivery>,
+    /// The responder's receives, for the caller to post when it likes.
+    pub receives: Vec<Buffer>,
+    flushes: usize,
+    /// Every atomic verb acts on this one word, so any repeat or reordering shows.
+    word: Buffer,
+    value: u64,
+}
+
+impl Workload {
+    /// Posts at least `count` requests on endpoint `requester`.
+    pub fn post(world: &mut World, requester: usize, count: usize) -> Self {
+        let mtu = world.ends[requester].qp.attributes().mtu.bytes();
+        let (even, odd) = world.ends.split_at_mut(requester | 1);
+        let mut nodes = [&mut even[requester & !1].node, &mut odd[0].node];
+        nodes.rotate_left(requester & 1);
+        let [ours, theirs] = nodes;
+        let mut workload = Self {
+            requester,
+            contents: [vec![], vec![]],
+            deliveries: vec![],
+            receives: vec![],
+            flushes: 0,
+            word: theirs.zeroed(8),
+            value: 0,
+        };
+        for _ in 0..count {
+            workload.post_one(ours, theirs, mtu, &mut world.random);
+        }
+        workload.contents[1].push((workload.word, workload.value.to_ne_bytes().to_vec()));
+        workload
+    }
+
+    fn post_one(&mut self, ours: &mut Node, theirs: &mut Node, mtu: u32, random: &mut Random) {
+        let longest = (700 * mtu).min(1 << 20);
+        let most = if random.chance(0.03) {
+            longest
+        } else {
+            (20 * mtu).min(longest)
+        };
+        let (tiny, any) = (random.below(8) as u32, random.below(most.into()) as u32);
+        let len = random.pick(&[tiny, mtu - 1, mtu, mtu + 1, 2 * mtu, any, any]);
+        let data = random.bytes(len as usize);
+        let immediate = random.word() as u32;
+        let (mut request, buffer) = match random.below(12) {
+            0..=2 => {
+                let extra = match random.below(3) {
+                    0 => Extra::None,
+                    1 => Extra::Immediate(immediate),
+                    _ => Extra::Invalidate(Rkey(theirs.register(self.word, Access(0)).key)),
+                };
+                let target = theirs.zeroed(len);
+                self.receives.push(target);
+                self.contents[1].push((target, data.clone()));
+                (Request::new(Verb::Send(extra), len), ours.allocate(&data))
+            }
+            3..=5 => {
+                let immediate = random.chance(0.3).then_some(immediate);
+                let target = theirs.zeroed(len);
+                self.receives.extend(immediate.map(|_| Buffer::default()));
+                self.contents[1].push((target, data.clone()));
+                (target.remote(Verb::Write(immediate)), ours.allocate(&data))
+            }
+            6..=7 => {
+                // Reading what the last SEND or WRITE wrote shows that it went first.
+                let written = self.contents[1]
+                    .last()
+                    .filter(|_| random.chance(0.5))
+                    .cloned();
+                let (source, data) = written.unwrap_or_else(|| (theirs.allocate(&data), data));
+                let target = ours.zeroed(source.len);
+                self.contents[0].push((target, data));
+                (source.remote(Verb::Read), target)
+            }
+            8 => {
+                let (compare, swap) = (self.value + random.below(2), random.word() >> 8);
+                let atomic =
+                    random.pick(&[Atomic::CompareSwap { compare, swap }, Atomic::FetchAdd(3)]);
+                let target = ours.zeroed(8);
+                self.contents[0].push((target, self.value.to_ne_bytes().to_vec()));
+                self.value = apply(atomic, self.value);
+                (self.word.remote(Verb::Atomic(atomic)), target)
+            }
+            9 => {
+                self.value = immediate.into();
+                (
+                    self.word
+                        .remote(Verb::AtomicWrite(self.value.to_ne_bytes())),
+                    Buffer::default(),
+                )
+            }
+            10 => {
+                self.flushes += 1;
+                let flush = Flush::new(1 + random.below(3) as u8, random.below(2) as u8);
+                (
+                    self.word.remote(Verb::Flush(flush.expect("valid"))),
+                    Buffer::default(),
+                )
+            }
+            _ => return self.post_through_own_key(ours, theirs, data),
+        };
+        request.fence = random.chance(0.05);
+        request.solicited = random.chance(0.3);
+        let extra = match request.verb {
+            Verb::Send(extra) => Some(extra),
+            Verb::Write(immediate) => immediate.map(Extra::Immediate),
+            _ => None,
+        };
+        self.deliveries.extend(extra.map(|extra| Delivery {
+            len,
+            written: matches!(request.verb, Verb::Write(_)),
+            extra,
+            solicited: request.solicited,
+            source: World::number(self.requester),
+        }));
+        ours.post(request, buffer);
+    }
+
+    /// Registers a key, writes from it and invalidates it, which must not break a retransmission.
+    fn post_through_own_key(&mut self, ours: &mut Node, theirs: &mut Node, data: Vec<u8>) {
+        let source = ours.allocate(&data);
+        let source = ours.register(source, Access(0));
+        ours.regions
+            .entry(source.key)
+            .and_modify(|region| region.valid = false);
+        let target = theirs.zeroed(source.len);
+        self.contents[1].push((target, data));
+        ours.post(Request::new(Verb::Local(Local::Register), 0), source);
+        ours.post(target.remote(Verb::Write(None)), source);
+        ours.post(Request::new(Verb::Local(Local::Invalidate), 0), source);
+    }
+
+    /// Panics unless everything has happened, exactly once and in order.
+    pub fn verify(&self, world: &World) {
+        let nodes = [self.requester, self.requester ^ 1].map(|end| &world.ends[end].node);
+        let succeeded = nodes[0]
+            .sent
+            .iter()
+            .all(|&status| status == Status::Success);
+        assert!(
+            succeeded && nodes[0].outstanding() == 0,
+            "{}",
+            world.describe()
+        );
+        for (node, contents) in nodes.iter().zip(&self.contents) {
+            assert_eq!(node.kept(), 0);
+            assert_eq!(node.failures, []);
+            for (buffer, data) in contents {
+                assert!(node.contents(*buffer) == data, "wrong bytes in {buffer:?}");
+            }
+        }
+        let deliveries: Vec<_> = self.deliveries.iter().copied().map(Ok).collect();
+        assert_eq!(nodes[1].received, deliveries);
+        assert_eq!(nodes[1].flushes.len(), self.flushes);
+        for delivery in &self.deliveries {
+            if let Extra::Invalidate(rkey) = delivery.extra {
+                assert!(!nodes[1].regions[&rkey.0].valid);
+            }
+        }
+    }
+}

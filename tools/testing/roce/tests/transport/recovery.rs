@@ -1,0 +1,243 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Which packets an RC connection sends, and sends again.
+
+use crate::{connect, post, post_with_receive, psn, psns, same, C, OURS, SEND, WRITE};
+use roce::{
+    wire::{Extension, Operation},
+    Changes, Count, Flush, Mtu, Psn, Status, Verb,
+};
+use simulator::{settings, Buffer, Link, World, MS, SECOND};
+use std::{cell::Cell, rc::Rc};
+
+#[test]
+fn every_size_arrives_at_every_mtu_across_the_psn_wrap() {
+    for mtu in [256, 512, 1024, 2048, 4096, 1 << 18] {
+        let start = Some(Psn::new(0xff_fff0));
+        let settings = Changes {
+            mtu: Mtu::new(mtu),
+            send_psn: start,
+            receive_psn: start,
+            ..settings()
+        };
+        let mut world = connect(settings);
+        for len in (0..8).chain([mtu - 1, mtu, mtu + 1, 16 << 20]) {
+            let moved = [
+                post(&mut world, WRITE, len),
+                post(&mut world, Verb::Read, len),
+                post_with_receive(&mut world, SEND, len, len),
+            ];
+            world.finish();
+            assert!(
+                moved.iter().all(|&buffers| same(&world, buffers)),
+                "{len} at {mtu}"
+            );
+        }
+        assert_eq!(world.ends[0].node.sent, [Status::Success; 36]);
+        assert_eq!(world.ends[0].node.counted(Count::Resent), 0);
+    }
+}
+
+/// The PSNs sent for a WRITE of ten packets, after the first ten, when these are lost once.
+fn resent(peer: simulator::Engine, lost: &'static [u32]) -> Vec<u32> {
+    let mut world = World::new(0, [OURS, peer], &settings());
+    world.forward.drop_first(lost.len() as u32, |headers| {
+        lost.contains(&headers.psn.get())
+    });
+    let buffers = post(&mut world, WRITE, 10 * 1024);
+    assert!(world.finish() < 20 * MS && same(&world, buffers));
+    psns(&world.forward).split_off(10)
+}
+
+#[test]
+fn only_what_was_lost_is_sent_again() {
+    assert_eq!(resent(OURS, &[3]), [3]);
+    assert_eq!(resent(OURS, &[0, 4, 7]), [0, 4, 7]);
+    assert_eq!(resent(OURS, &[1, 2, 3, 4, 5, 6, 7]), [1, 2, 3, 4, 5, 6, 7]);
+    assert_eq!(resent(OURS, &[9]), [9]);
+    assert_eq!(resent(OURS, &[8, 9]), [9, 8]);
+}
+
+#[test]
+fn a_peer_that_keeps_nothing_gets_everything_again() {
+    assert_eq!(resent(C, &[6]), [6, 7, 8, 9]);
+    assert_eq!(resent(C, &[8, 9]), [9, 8, 9]);
+}
+
+#[test]
+fn a_lost_nak_or_retransmission_waits_only_for_a_probe() {
+    for peer in [OURS, C] {
+        for (naks, copies) in [(1, 1), (0, 2), (2, 3)] {
+            let mut world = World::new(0, [OURS, peer], &settings());
+            world.forward.drop_first(copies, psn(3));
+            world.backward.drop_first(naks, |_| true);
+            let buffers = post(&mut world, WRITE, 10 * 1024);
+            assert!(world.finish() < 268 * MS && same(&world, buffers));
+            assert_eq!(world.ends[0].node.counted(Count::Timeout), 0);
+        }
+    }
+}
+
+#[test]
+fn only_a_lost_read_response_is_asked_for_again() {
+    for peer in [OURS, C] {
+        let mut world = World::new(0, [OURS, peer], &settings());
+        world.backward.drop_first(1, psn(3));
+        let [local, remote] = post(&mut world, Verb::Read, 10 * 1024);
+        assert!(world.finish() < MS && same(&world, [local, remote]));
+        let missing = remote.remote(Verb::Read).range().part(3 * 1024, 1024);
+        assert_eq!(world.forward.log[1].extension, Extension::Rdma(missing));
+        assert_eq!(psns(&world.backward).split_off(10), [3]);
+    }
+}
+
+#[test]
+fn a_flush_whose_response_is_lost_completes_even_on_the_c_driver() {
+    for peer in [OURS, C] {
+        let mut world = World::new(0, [OURS, peer], &settings());
+        world.backward.drop_first(1, |_| true);
+        post(&mut world, Verb::Flush(Flush::new(1, 0).unwrap()), 8);
+        world.finish();
+        assert_eq!(world.ends[0].node.sent, [Status::Success]);
+        assert_eq!(world.ends[1].node.flushes.len(), 1);
+    }
+}
+
+#[test]
+fn an_atomic_write_shows_only_after_the_writes_before_it() {
+    const ROUNDS: u64 = 2000;
+    for engines in [[OURS, OURS], [C, OURS], [OURS, C]] {
+        let mut world = World::new(3, engines, &settings());
+        let duplication = if engines[1] == OURS { 0.02 } else { 0.0 };
+        world.forward = Link {
+            duplication,
+            ..Link::lossy(0.05)
+        };
+        world.backward = Link::lossy(0.05);
+        let [data, flag] = [5000, 8].map(|len| world.ends[1].node.zeroed(len));
+        let seen = Rc::new(Cell::new(0));
+        let latest = seen.clone();
+        world.ends[1].node.watcher = Some(Box::new(move |memory, round| {
+            assert_eq!(latest.replace(round), round - 1);
+            assert!(memory[..5000].iter().all(|&byte| byte == round as u8));
+        }));
+        for round in 1..=ROUNDS {
+            let node = &mut world.ends[0].node;
+            let source = node.allocate(&[round as u8; 5000]);
+            node.post(data.remote(WRITE), source);
+            node.post(
+                flag.remote(Verb::AtomicWrite(round.to_ne_bytes())),
+                Buffer::default(),
+            );
+        }
+        world.finish();
+        assert_eq!(seen.get(), ROUNDS);
+        assert!(world.ends[0]
+            .node
+            .sent
+            .iter()
+            .all(|&status| status == Status::Success));
+    }
+}
+
+#[test]
+fn a_read_does_not_see_the_write_after_it() {
+    let mut world = World::rc();
+    let [target, remote] = post(&mut world, Verb::Read, 4096);
+    let before = world.ends[1].node.contents(remote).to_vec();
+    let zeros = world.ends[0].node.zeroed(4096);
+    world.ends[0].node.post(remote.remote(WRITE), zeros);
+    world.finish();
+    assert!(world.ends[0].node.contents(target) == before && same(&world, [zeros, remote]));
+}
+
+#[test]
+fn a_fence_waits_for_reads() {
+    let mut world = World::rc();
+    let [fetched, original] = post(&mut world, Verb::Read, 4096);
+    let copy = world.ends[1].node.zeroed(4096);
+    let fenced = roce::Request {
+        fence: true,
+        ..copy.remote(WRITE)
+    };
+    world.ends[0].node.post(fenced, fetched);
+    world.finish();
+    assert!(world.ends[1].node.contents(copy) == world.ends[1].node.contents(original));
+}
+
+#[test]
+fn reads_keep_to_max_rd_atomic() {
+    let mut world = connect(Changes {
+        max_rd_atomic: Some(2),
+        ..settings()
+    });
+    world.backward = Link::lossy(1.0);
+    (0..5).for_each(|_| _ = post(&mut world, Verb::Read, 8));
+    world.run_for(MS, |_| {});
+    assert_eq!(psns(&world.forward), [0, 1]);
+}
+
+#[test]
+fn a_responder_with_fewer_reply_slots_than_the_requester_thinks_still_answers() {
+    let mut world = World::rc();
+    let settings = Changes {
+        max_dest_rd_atomic: Some(1),
+        peer: Some(World::number(0)),
+        ..settings()
+    };
+    world.ends[1].bring_up(&settings, roce::State::Rts);
+    let reads: Vec<_> = (0..16)
+        .map(|_| post(&mut world, Verb::Read, 2000))
+        .collect();
+    assert!(world.finish() < MS && reads.iter().all(|&buffers| same(&world, buffers)));
+}
+
+#[test]
+fn an_outage_is_reported_and_a_new_path_used_at_once() {
+    let mut world = World::rc();
+    world.forward.loss = 1.0;
+    let buffers = post(&mut world, WRITE, 100_000);
+    world.run_for(SECOND, |_| {});
+    assert!(world.ends[0].node.stalls >= 4 && world.forward.log.len() < 100);
+    world.forward.loss = 0.0;
+    world.ends[0].qp.path_changed();
+    world.kick(0);
+    assert!(world.finish() < MS && same(&world, buffers));
+}
+
+#[test]
+fn timeout_zero_waits_for_ever() {
+    let mut world = connect(Changes {
+        timeout: Some(0),
+        retry_count: Some(0),
+        ..settings()
+    });
+    world.forward.loss = 1.0;
+    post(&mut world, WRITE, 8);
+    world.run_for(100 * SECOND, |_| {});
+    world.forward.loss = 0.0;
+    assert!(world.finish() < 150 * MS);
+    assert_eq!(world.ends[0].node.sent, [Status::Success]);
+}
+
+#[test]
+fn a_receiver_with_no_credits_left_is_tried_all_the_same() {
+    let mut world = World::rc();
+    for _ in 0..3 {
+        post_with_receive(&mut world, SEND, 8, 8);
+        assert!(world.finish() < MS);
+    }
+    let is_ack = |headers: &roce::wire::Headers| headers.operation == Operation::Acknowledge;
+    assert!(world.forward.log.len() == 3 && world.backward.log.iter().all(is_ack));
+}
+
+#[test]
+fn early_packets_of_a_peer_that_has_gone_are_let_go() {
+    let mut world = World::rc();
+    world.forward.drop_first(u32::MAX, psn(0));
+    post(&mut world, WRITE, 10 * 1024);
+    world.run_for(MS, |_| {});
+    assert_eq!(world.ends[1].node.kept(), 9);
+    world.finish();
+    assert_eq!(world.ends[1].node.kept(), 0);
+}
