@@ -16,8 +16,8 @@
 #define MIB (1024 * KIB)
 #define PAGE (4 * KIB)
 
-/* How long to wait for something that must happen. Emulated guests stall. */
-#define PATIENCE_MS 20000
+/* How long to wait for something that must happen: $PATIENCE seconds, or 20. */
+#define PATIENCE_MS (1000 * atoi(getenv("PATIENCE") ?: "20"))
 /* How long to watch for something that must not happen. */
 #define QUIET_MS 100
 

@@ -51,7 +51,8 @@ static bool find_gid(struct host *host)
 		if (memcmp(&entries[i].gid, &host->gid, sizeof(host->gid)))
 			continue;
 		host->gid_index = entries[i].gid_index;
-		return if_indextoname(entries[i].ndev_ifindex, host->netdev);
+		if_indextoname(entries[i].ndev_ifindex, host->netdev);
+		return true;
 	}
 	return false;
 }

@@ -13,9 +13,9 @@ bool all_zero(const void *buffer, size_t length);
 
 #define CHECK_PATTERN(buffer, length, seed)				\
 	do {								\
-		size_t whole = (length);				\
+		size_t checked = (length);				\
 									\
-		CHECK_EQ(pattern_match(buffer, whole, seed), whole);	\
+		CHECK_EQ(pattern_match(buffer, checked, seed), checked); \
 	} while (0)
 
 #endif

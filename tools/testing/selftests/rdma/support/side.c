@@ -189,7 +189,18 @@ struct pair pair_join(struct side *a, struct side *b)
 	return (struct pair){ a, b };
 }
 
+struct pair pair_introduce(struct options options)
+{
+	struct pair p = { side_create(host_a(), options), side_create(host_b(), options) };
+
+	p.a->peer = side_card(p.b);
+	p.b->peer = side_card(p.a);
+	return p;
+}
+
 struct pair pair_connect(struct options options)
 {
-	return pair_join(side_create(host_a(), options), side_create(host_b(), options));
+	struct pair p = pair_introduce(options);
+
+	return pair_join(p.a, p.b);
 }

@@ -91,6 +91,8 @@ struct pair {
 };
 
 struct pair pair_join(struct side *a, struct side *b);
+/* Sides on host_a() and host_b() that know each other, but are still in RESET. */
+struct pair pair_introduce(struct options options);
 /* A connection between host_a() and host_b(). */
 #define PAIR(...) pair_connect(OPTIONS(__VA_ARGS__))
 struct pair pair_connect(struct options options);
