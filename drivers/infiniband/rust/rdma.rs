@@ -5,10 +5,25 @@
 //! As in the `kernel` crate, the types do not track whether the caller may sleep. Functions that
 //! may sleep say so.
 
+pub mod device;
+pub mod memory;
 pub mod net;
+pub mod ratelimit;
 pub mod span;
 pub mod sync;
+pub mod text;
 pub mod timer;
+pub mod trace;
+pub mod verbs;
 pub mod work;
 
 use rdma_sys as sys;
+
+/// The constants and structures of the RDMA headers.
+pub use rdma_sys as abi;
+
+/// An unpredictable number. For any context.
+pub fn random_u32() -> u32 {
+    // SAFETY: It has no requirements.
+    unsafe { sys::get_random_u32() }
+}

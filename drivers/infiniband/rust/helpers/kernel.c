@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
 #include <linux/crc32.h>
+#include <linux/device.h>
 #include <linux/hrtimer.h>
 #include <linux/libnvdimm.h>
 #include <linux/mm.h>
@@ -14,7 +15,6 @@
 #include <linux/xarray.h>
 
 const unsigned int RS_FOLL_WRITE = FOLL_WRITE;
-const unsigned int RS_FOLL_NOFAULT = FOLL_NOFAULT;
 const int RS_HZ = HZ;
 
 void rs_spin_lock_bh(spinlock_t *lock)
@@ -111,14 +111,30 @@ void *rs_vzalloc_account(unsigned long size)
 			       __GFP_RETRY_MAYFAIL);
 }
 
-void rs_vm_flags_set_dontexpand(struct vm_area_struct *vma)
+void rs_device_attribute_init_ro(struct device_attribute *file, const char *name,
+				 ssize_t (*show)(struct device *device,
+						 struct device_attribute *file, char *page))
 {
-	vm_flags_set(vma, VM_DONTEXPAND | VM_DONTDUMP);
+	sysfs_attr_init(&file->attr);
+	file->attr.name = name;
+	file->attr.mode = 0444;
+	file->show = show;
+}
+
+void rs_attribute_group_init(struct attribute_group *group, struct attribute **files)
+{
+	group->attrs = files;
 }
 
 void *rs_page_address(struct page *page)
 {
 	return page_address(page);
+}
+
+bool rs_is_persistent_page(const void *address)
+{
+	return region_intersects(__pa(address), PAGE_SIZE, IORESOURCE_MEM,
+				 IORES_DESC_PERSISTENT_MEMORY) == REGION_INTERSECTS;
 }
 
 void rs_arch_wb_cache_pmem(void *address, size_t size)

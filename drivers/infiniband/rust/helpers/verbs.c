@@ -34,6 +34,26 @@ struct ib_ucontext *rs_ib_udata_context(struct ib_udata *udata)
 	return rdma_udata_to_uverbs_attr_bundle(udata)->context;
 }
 
+struct ib_udata *rs_uverbs_driver_udata(struct uverbs_attr_bundle *command)
+{
+	return &command->driver_udata;
+}
+
+int rs_ib_no_udata_io(struct ib_udata *udata)
+{
+	return ib_no_udata_io(udata);
+}
+
+struct net_device *rs_gid_attr_ndev_rcu(const struct ib_gid_attr *gid)
+{
+	return rcu_dereference(gid->ndev);
+}
+
+u16 rs_rdma_get_udp_sport(u32 flow_label, u32 local_qpn, u32 remote_qpn)
+{
+	return rdma_get_udp_sport(flow_label, local_qpn, remote_qpn);
+}
+
 struct ib_umem *rs_ib_umem_get_va(struct ib_device *device, unsigned long address, size_t size,
 				  int access)
 {

@@ -87,6 +87,12 @@ impl<T> Held<'_, T> {
         self.0.word.take_events()
     }
 
+    /// Whether there are events to collect.
+    #[inline]
+    pub fn has_events(&self) -> bool {
+        self.0.word.has_events()
+    }
+
     /// Lets go, unless events are pending that no sleeper is there to inherit.
     #[inline]
     pub fn try_release(self) -> Result<(), Self> {

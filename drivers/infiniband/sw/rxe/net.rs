@@ -32,7 +32,7 @@ pub(crate) use count::{Count, Counters};
 pub(crate) use delivery::Delivery;
 pub(crate) use path::{Description, Ends, Path};
 pub(crate) use port::{Membership, Port};
-pub(crate) use train::{Filler, Train};
+pub(crate) use train::Train;
 pub(crate) use trouble::{Failure, Trouble};
 
 use core::net::{IpAddr, Ipv6Addr};

@@ -45,6 +45,11 @@ impl Word {
         }
     }
 
+    #[inline]
+    pub(super) fn has_events(&self) -> bool {
+        self.0.load(Ordering::Relaxed) & EVENTS != 0
+    }
+
     /// Collects the events. For the holder only.
     #[inline]
     pub(super) fn take_events(&self) -> u32 {

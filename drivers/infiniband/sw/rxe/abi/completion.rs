@@ -18,6 +18,7 @@ pub(crate) mod offset {
     pub(crate) const QP_NUM: usize = 28;
     pub(crate) const SRC_QP: usize = 32;
     pub(crate) const WC_FLAGS: usize = 36;
+    pub(crate) const SL: usize = 44;
     pub(crate) const PORT_NUM: usize = 46;
 }
 
@@ -138,9 +139,15 @@ impl Completion {
         }
     }
 
-    /// The entry for a user's ring.
+    /// The entry for a user's ring. `datagram_is_ipv4` is there for a received datagram.
     #[inline]
-    pub(crate) fn encode(&self) -> [u8; ENTRY_LEN] {
+    pub(crate) fn encode(&self, datagram_is_ipv4: Option<bool>) -> [u8; ENTRY_LEN] {
+        // rdma-core has this flag one bit higher than the kernel.
+        let invalidated = self.flags & flag::WITH_INVALIDATE;
+        let flags = (self.flags ^ invalidated) | (invalidated << 1);
+        // RoCE has no service level. mlx5 reports the IP version in its place, and UCX drops
+        // datagrams unless it finds it there.
+        let service_level = datagram_is_ipv4.map_or(0, |is_ipv4| if is_ipv4 { 2 } else { 1 });
         let mut entry = [0; ENTRY_LEN];
         field::put_u64(&mut entry, offset::WR_ID, self.id);
         field::put_u32(&mut entry, offset::STATUS, self.status as u32);
@@ -149,7 +156,8 @@ impl Completion {
         field::put_u32(&mut entry, offset::EX, self.ex);
         field::put_u32(&mut entry, offset::QP_NUM, self.qp.get());
         field::put_u32(&mut entry, offset::SRC_QP, self.source.get());
-        field::put_u32(&mut entry, offset::WC_FLAGS, self.flags);
+        field::put_u32(&mut entry, offset::WC_FLAGS, flags);
+        field::put(&mut entry, offset::SL, [service_level]);
         field::put(&mut entry, offset::PORT_NUM, [1]);
         entry
     }

@@ -42,7 +42,19 @@ impl Iterator for Sges<'_> {
     }
 }
 
+impl<'a> From<&'a [u8]> for Sges<'a> {
+    #[inline]
+    fn from(entries: &'a [u8]) -> Self {
+        Self(entries)
+    }
+}
+
 impl<'a> Sges<'a> {
+    #[inline]
+    pub(crate) fn as_bytes(self) -> &'a [u8] {
+        self.0
+    }
+
     /// The first `count` entries of `data`, if the queue allows so many.
     #[inline]
     pub(crate) fn new(data: &'a [u8], count: u32, max_sge: u32) -> Result<Self, Fault> {

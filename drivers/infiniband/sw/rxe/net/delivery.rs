@@ -168,14 +168,6 @@ impl Delivery {
         super::grh(&self.envelope, self.packet_len())
     }
 
-    /// The current packet alone, as far as it has been peeked at. It keeps its train's memory.
-    pub(crate) fn keep(&self) -> Self {
-        Self {
-            end: self.next_start(),
-            ..self.clone()
-        }
-    }
-
     /// Moves on to the next packet.
     #[inline]
     pub(crate) fn advance(&mut self) {
@@ -200,12 +192,6 @@ impl Delivery {
     #[inline]
     pub(crate) fn destination(&self) -> Ipv6Addr {
         gid(self.envelope.addresses.destination())
-    }
-
-    /// Whether the packets came over IPv4.
-    #[inline]
-    pub(crate) fn is_ipv4(&self) -> bool {
-        self.envelope.addresses.is_ipv4()
     }
 
     /// Whether a router marked them "congestion experienced".

@@ -4,7 +4,7 @@
 
 use super::fallback::Fallback;
 use super::peer::Peer;
-use super::{gid, Grh, Port, Trouble};
+use super::{Grh, Port, Trouble};
 use core::net::{IpAddr, Ipv6Addr};
 use core::sync::atomic::{AtomicU16, AtomicU32, Ordering::Relaxed};
 use kernel::prelude::*;
@@ -77,18 +77,6 @@ impl Path {
             flow_label: ends.flow_label,
             waiting: AtomicU32::new(NOT_WAITING),
         })
-    }
-
-    /// The source GID.
-    #[inline]
-    pub(crate) fn source(&self) -> Ipv6Addr {
-        gid(self.peer.local.address)
-    }
-
-    /// The destination GID.
-    #[inline]
-    pub(crate) fn destination(&self) -> Ipv6Addr {
-        gid(self.peer.destination)
     }
 
     /// Whether the destination is a GID of the same port, so that packets need no network.

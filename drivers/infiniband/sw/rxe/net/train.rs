@@ -84,7 +84,7 @@ impl<'a> Train<'a> {
     /// Adds a packet: `headers`, then `payload_len` bytes from `fill`, padding and the ICRC.
     ///
     /// `fill` may sleep. If it fails, the packet is left out and its error returned. A packet that
-    /// the network refuses is lost, perhaps without a call of `fill`: see [`Self::failure`].
+    /// the network refuses is lost, perhaps without a call of `fill`: see [`Self::flush`].
     #[inline]
     pub(crate) fn push<E>(
         &mut self,
@@ -121,12 +121,6 @@ impl<'a> Train<'a> {
             self.lose(1, Count::SendNoMemory, Failure::Congested);
             Ok(())
         })
-    }
-
-    /// The worst that has happened since the last [`flush`](Self::flush).
-    #[inline]
-    pub(crate) fn failure(&self) -> Option<Failure> {
-        self.failure
     }
 
     /// Sends what is left, and tells whether all packets since the last call have left.

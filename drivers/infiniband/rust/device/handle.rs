@@ -1,0 +1,79 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A provider's way back to its `ib_device`.
+
+use crate::net::NetDevice;
+use crate::sys;
+use crate::text::Text;
+use crate::verbs::{ah::Address, Upcall};
+use core::net::Ipv6Addr;
+use core::sync::atomic::{AtomicBool, Ordering};
+use kernel::error::from_err_ptr;
+use kernel::prelude::*;
+use kernel::str::BStr;
+use kernel::sync::aref::ARef;
+use kernel::sync::Arc;
+
+/// The name of a device at one moment.
+pub type Name = Text<{ sys::IB_DEVICE_NAME_MAX as usize }>;
+
+/// Reaches a device for as long as it exists. Not for use with interrupts off.
+#[derive(Clone)]
+pub struct Handle {
+    pub(super) device: Upcall<sys::ib_device>,
+    pub(super) doomed: Arc<AtomicBool>,
+}
+
+impl Handle {
+    /// The current name, which is empty before registration and after removal.
+    pub fn name(&self) -> Name {
+        let bytes = self
+            .device
+            // SAFETY: The device is live. A rename may race, and then only garbles the copy.
+            .with(|device| unsafe { (&raw const (*device).name).read_volatile() });
+        let name = bytes
+            .as_ref()
+            .and_then(|bytes| bytes.split(|&byte| byte == 0).next());
+        Name::new(fmt!("{}", BStr::from_bytes(name.unwrap_or_default())))
+    }
+
+    /// The network device under the port.
+    pub fn netdev(&self) -> Option<ARef<NetDevice>> {
+        self.device
+            // SAFETY: The device is live.
+            .with(|device| unsafe { super::operations::netdev(device) }.ok())?
+    }
+
+    /// The address of `destination` as seen from an entry of the GID table.
+    pub fn address(&self, source_index: u8, destination: Ipv6Addr) -> Result<Address> {
+        // SAFETY: All zeroes are valid attributes.
+        let mut raw: sys::rdma_ah_attr = unsafe { core::mem::zeroed() };
+        raw.type_ = sys::RDMA_AH_ATTR_TYPE_ROCE;
+        (raw.grh.sgid_index, raw.grh.dgid.raw) = (source_index, destination.octets());
+        // SAFETY: The device is live, and the entry is held while the address is made.
+        let address = self.device.with(|device| unsafe {
+            let gid = sys::rdma_get_gid_attr(device, 1, source_index.into());
+            raw.grh.sgid_attr = from_err_ptr(gid.cast_mut())?;
+            let address = Address::from_raw(&raw);
+            sys::rdma_put_gid_attr(gid);
+            address
+        });
+        address.ok_or(ENODEV)?
+    }
+
+    /// Has a worker remove the device, now or as soon as it is registered.
+    pub fn unregister_later(&self) {
+        self.doomed.store(true, Ordering::SeqCst);
+        self.unregister_if_doomed();
+    }
+
+    pub(super) fn unregister_if_doomed(&self) {
+        // SAFETY: The device is live, and the reference keeps it registered as the call requires.
+        self.device.with(|device| unsafe {
+            if self.doomed.load(Ordering::SeqCst) && sys::rs_ib_device_try_get(device) {
+                sys::ib_unregister_device_queued(device);
+                sys::ib_device_put(device);
+            }
+        });
+    }
+}

@@ -1,0 +1,113 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Buffers that user space maps.
+
+use crate::span::Target;
+use crate::sys;
+use core::marker::PhantomData;
+use core::ptr::NonNull;
+use kernel::error::to_result;
+use kernel::page::{PAGE_SHIFT, PAGE_SIZE};
+use kernel::prelude::*;
+use kernel::sync::atomic::Atomic;
+
+/// Zeroed pages, charged to the caller's cgroup. May be dropped in a softirq, or where sleeping is
+/// allowed.
+///
+/// # Invariants
+///
+/// `start` is an owned `vmalloc` area of `len` bytes, a multiple of the page size.
+pub struct SharedBuffer {
+    start: NonNull<u8>,
+    len: usize,
+}
+
+// SAFETY: The bytes are reached only through spans and atomics.
+unsafe impl Send for SharedBuffer {}
+// SAFETY: As above.
+unsafe impl Sync for SharedBuffer {}
+
+impl SharedBuffer {
+    /// Allocates at least `len` bytes. May sleep.
+    pub fn new(len: usize) -> Result<Self> {
+        let len = len
+            .max(1)
+            .checked_next_multiple_of(PAGE_SIZE)
+            .ok_or(ENOMEM)?;
+        // SAFETY: The size is not zero.
+        let start = unsafe { sys::rs_vzalloc_account(len) };
+        Ok(Self {
+            start: NonNull::new(start.cast()).ok_or(ENOMEM)?,
+            len,
+        })
+    }
+
+    /// The size in bytes.
+    pub fn size(&self) -> usize {
+        self.len
+    }
+
+    /// Up to `len` bytes from `offset` on: fewer where the buffer ends first.
+    #[inline]
+    pub fn span(&self, offset: usize, len: usize) -> Target<'_> {
+        let offset = offset.min(self.len);
+        // SAFETY: The range lies in the buffer, to which no Rust reference exists.
+        unsafe { Target::from_raw(self.start.as_ptr().add(offset), len.min(self.len - offset)) }
+    }
+
+    /// The 32-bit word at `OFFSET`, in the first page.
+    #[inline]
+    pub fn word<const OFFSET: usize>(&self) -> &Atomic<u32> {
+        const { assert!(OFFSET < PAGE_SIZE && OFFSET % size_of::<u32>() == 0) };
+        // SAFETY: The word is aligned and inside the buffer, which has at least one page.
+        unsafe { Atomic::from_ptr(self.start.as_ptr().add(OFFSET).cast()) }
+    }
+}
+
+impl Drop for SharedBuffer {
+    fn drop(&mut self) {
+        // SAFETY: We own the area. Mappings hold references to their pages.
+        unsafe { sys::vfree(self.start.as_ptr().cast()) };
+    }
+}
+
+/// A mapping that a process is making.
+///
+/// # Invariants
+///
+/// The pointer is the argument of a running `mmap` call.
+pub struct Vma<'a>(*mut sys::vm_area_struct, PhantomData<&'a ()>);
+
+impl Vma<'_> {
+    /// # Safety
+    ///
+    /// `vma` must be the argument of an `mmap` call that outlasts the result.
+    pub(crate) unsafe fn new(vma: *mut sys::vm_area_struct) -> Self {
+        Self(vma, PhantomData)
+    }
+
+    /// The file offset that the process asked for, in bytes.
+    pub fn offset(&self) -> u64 {
+        // SAFETY: The area is valid by the type invariant.
+        unsafe { (*self.0).vm_pgoff as u64 }.wrapping_shl(PAGE_SHIFT as u32)
+    }
+
+    /// Fills the mapping from `buffer`. It then needs neither the buffer nor the module.
+    pub fn map(self, buffer: &SharedBuffer) -> Result {
+        // SAFETY: The area is valid by the type invariant, and is being set up.
+        let area = unsafe { kernel::mm::virt::VmaNew::from_raw(self.0.cast()) };
+        let (start, len) = (area.start(), area.end() - area.start());
+        if len > buffer.len || area.flags() & kernel::mm::virt::flags::SHARED == 0 {
+            return Err(EINVAL);
+        }
+        area.set_dontexpand();
+        area.set_dontdump();
+        (0..len).step_by(PAGE_SIZE).try_for_each(|offset| {
+            // SAFETY: The offset lies in the buffer and in the area, whose lock `mmap` holds.
+            to_result(unsafe {
+                let page = sys::vmalloc_to_page(buffer.start.as_ptr().add(offset).cast());
+                sys::vm_insert_page(self.0, start + offset, page)
+            })
+        })
+    }
+}

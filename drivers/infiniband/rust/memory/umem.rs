@@ -1,0 +1,136 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! User memory pinned for the life of a region.
+
+use super::View;
+use crate::sys;
+use core::marker::PhantomData;
+use core::ptr::NonNull;
+use kernel::error::from_err_ptr;
+use kernel::page::{PAGE_SHIFT, PAGE_SIZE};
+use kernel::prelude::*;
+
+/// The part of the calling process that it asks to register.
+///
+/// # Invariants
+///
+/// `device` is valid during `'a`.
+pub struct UserRange<'a> {
+    /// The address of the first byte.
+    pub start: u64,
+    /// The number of bytes.
+    pub length: u64,
+    /// The address by which work requests name the first byte.
+    pub iova: u64,
+    device: *mut sys::ib_device,
+    _verb: PhantomData<&'a ()>,
+}
+
+impl UserRange<'_> {
+    /// # Safety
+    ///
+    /// `device` must outlive the result and every [`Umem`] made from it.
+    pub(crate) unsafe fn new(
+        device: *mut sys::ib_device,
+        start: u64,
+        length: u64,
+        iova: u64,
+    ) -> Self {
+        Self {
+            start,
+            length,
+            iova,
+            device,
+            _verb: PhantomData,
+        }
+    }
+
+    /// Pins the range, for writing if the `IB_ACCESS_*` flags call for it. May sleep.
+    pub fn pin(&self, access: u32) -> Result<Umem> {
+        let (start, len, access) = (self.start as usize, self.length as usize, access as c_int);
+        // SAFETY: The device is valid by the type invariant.
+        let raw = from_err_ptr(unsafe { sys::rs_ib_umem_get_va(self.device, start, len, access) })?;
+        let mut umem = Umem {
+            raw: NonNull::new(raw).ok_or(EINVAL)?,
+            pages: KVVec::new(),
+            first: start % PAGE_SIZE,
+            len,
+            // SAFETY: It only tests flags.
+            writable: unsafe { sys::rs_ib_access_writable(access) },
+        };
+        umem.list_pages()?;
+        Ok(umem)
+    }
+}
+
+/// Pinned user memory. Dropping it sleeps, and must happen before its region's deregistration
+/// returns.
+///
+/// # Invariants
+///
+/// `raw` is owned, and pins `pages` (for writing, if `writable`).
+pub struct Umem {
+    raw: NonNull<sys::ib_umem>,
+    pages: KVVec<usize>,
+    first: usize,
+    len: usize,
+    writable: bool,
+}
+
+// SAFETY: A umem does not change, and any thread may release it.
+unsafe impl Send for Umem {}
+// SAFETY: As above.
+unsafe impl Sync for Umem {}
+
+impl Umem {
+    fn list_pages(&mut self) -> Result {
+        let count = (self.first + self.len).div_ceil(PAGE_SIZE);
+        self.pages
+            .reserve(count, GFP_KERNEL_ACCOUNT | __GFP_NOWARN)?;
+        // SAFETY: The umem is valid, and its table does not change.
+        let table = unsafe { &self.raw.as_ref().sgt_append.sgt };
+        let mut entry = table.sgl;
+        for _ in 0..table.orig_nents {
+            // SAFETY: The table has that many entries, each of whole, directly mapped pages.
+            let (start, len) = unsafe { (sys::rs_sg_virt(entry).addr(), (*entry).length as usize) };
+            for page in (start..start + len).step_by(PAGE_SIZE) {
+                self.pages.push_within_capacity(page)?;
+            }
+            // SAFETY: `entry` belongs to the table.
+            entry = unsafe { sys::rs_sg_next(entry) };
+        }
+        Ok(())
+    }
+
+    /// Whether the pages were pinned for writing.
+    pub fn is_writable(&self) -> bool {
+        self.writable
+    }
+
+    /// Whether all pages are persistent memory.
+    pub fn is_persistent(&self) -> bool {
+        self.pages
+            .iter()
+            // SAFETY: The pages are directly mapped by the type invariant.
+            .all(|&page| unsafe { sys::rs_is_persistent_page(page as *const c_void) })
+    }
+
+    /// The pinned bytes.
+    #[inline]
+    pub fn view(&self) -> View<'_> {
+        View {
+            pages: Some(&self.pages),
+            page_shift: PAGE_SHIFT as u32,
+            first: self.first,
+            len: self.len,
+            writable: self.writable,
+        }
+    }
+}
+
+impl Drop for Umem {
+    fn drop(&mut self) {
+        // SAFETY: We own the umem, and no view of it is left.
+        unsafe { sys::ib_umem_release(self.raw.as_ptr()) };
+    }
+}

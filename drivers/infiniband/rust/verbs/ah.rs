@@ -1,0 +1,190 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Address handles, and the address vectors that they share with queue pairs.
+
+use super::{errno, operations, pd, Object, UserData};
+use crate::device::Provider;
+use crate::net::NetDevice;
+use crate::sys;
+use core::net::Ipv6Addr;
+use kernel::alloc::Flags;
+use kernel::prelude::*;
+use kernel::sync::{aref::ARef, rcu, Arc};
+
+/// Where packets go, as a consumer gave it for a RoCE port.
+#[derive(Clone, Copy)]
+pub struct AddressVector {
+    /// The local GID.
+    pub source: Ipv6Addr,
+    /// The remote GID.
+    pub destination: Ipv6Addr,
+    /// The place of `source` in the GID table when the vector was given.
+    pub source_index: u8,
+    /// The flow label.
+    pub flow_label: u32,
+    /// The hop limit, or time to live.
+    pub hop_limit: u8,
+    /// The traffic class, or type of service.
+    pub traffic_class: u8,
+    /// The service level.
+    pub service_level: u8,
+    /// The static rate, an `IB_RATE_*` value.
+    pub static_rate: u8,
+    /// The next hop's hardware address, as the core resolved it.
+    pub mac: [u8; 6],
+}
+
+impl AddressVector {
+    /// The UDP source port between two queue pairs, by which networks and CPUs spread flows.
+    #[inline]
+    pub fn udp_source_port(&self, local_qpn: u32, remote_qpn: u32) -> u16 {
+        // SAFETY: It is arithmetic.
+        unsafe { sys::rs_rdma_get_udp_sport(self.flow_label, local_qpn, remote_qpn) }
+    }
+
+    /// Overwrites the vector's fields of `raw`, for a query.
+    pub(super) fn write(&self, raw: &mut sys::rdma_ah_attr) {
+        raw.type_ = sys::RDMA_AH_ATTR_TYPE_ROCE;
+        raw.ah_flags = sys::IB_AH_GRH as u8;
+        raw.port_num = 1;
+        raw.sl = self.service_level;
+        raw.static_rate = self.static_rate;
+        raw.grh.dgid.raw = self.destination.octets();
+        raw.grh.sgid_index = self.source_index;
+        raw.grh.flow_label = self.flow_label;
+        raw.grh.hop_limit = self.hop_limit;
+        raw.grh.traffic_class = self.traffic_class;
+        raw.__bindgen_anon_1.roce = sys::roce_ah_attr { dmac: self.mac };
+    }
+}
+
+/// An address vector and the network device of its source GID.
+pub struct Address {
+    /// The vector.
+    pub vector: AddressVector,
+    /// The device. Holding it keeps it from unregistering.
+    pub netdev: ARef<NetDevice>,
+}
+
+impl Address {
+    /// Fails with `ENODEV` if the source GID has just been deleted.
+    ///
+    /// # Safety
+    ///
+    /// `raw.grh.sgid_attr` must be null or held.
+    pub(crate) unsafe fn from_raw(raw: &sys::rdma_ah_attr) -> Result<Self> {
+        let gid = raw.grh.sgid_attr;
+        if raw.type_ != sys::RDMA_AH_ATTR_TYPE_ROCE || gid.is_null() {
+            return Err(EINVAL);
+        }
+        let netdev = {
+            let _reading = rcu::read_lock();
+            // SAFETY: The entry is held, and RCU is locked.
+            let netdev = unsafe { sys::rs_gid_attr_ndev_rcu(gid) };
+            if netdev.is_null() {
+                return Err(ENODEV);
+            }
+            // SAFETY: The entry keeps its reference to the device for a grace period.
+            ARef::from(unsafe { NetDevice::from_raw(netdev) })
+        };
+        // SAFETY: The entry is held. GIDs are plain bytes, and `type_` selects the RoCE part.
+        let (source, destination, mac) = unsafe {
+            (
+                (*gid).gid.raw,
+                raw.grh.dgid.raw,
+                raw.__bindgen_anon_1.roce.dmac,
+            )
+        };
+        let vector = AddressVector {
+            source: source.into(),
+            destination: destination.into(),
+            source_index: raw.grh.sgid_index,
+            flow_label: raw.grh.flow_label,
+            hop_limit: raw.grh.hop_limit,
+            traffic_class: raw.grh.traffic_class,
+            service_level: raw.sl,
+            static_rate: raw.static_rate,
+            mac,
+        };
+        Ok(Self { vector, netdev })
+    }
+}
+
+/// A provider's address handle. For kernel consumers, all of this runs in any context.
+pub trait Operations<P: Provider>: Sized + Send + Sync {
+    /// Makes a handle, allocating with `flags`.
+    fn create(
+        pd: &Arc<P::Pd>,
+        address: &Address,
+        user: Option<UserData<'_, P>>,
+        flags: Flags,
+    ) -> Result<Arc<Self>>;
+
+    /// Points the handle elsewhere.
+    fn modify(&self, address: &Address) -> Result;
+
+    /// The handle's vector.
+    fn query(&self) -> Option<AddressVector>;
+
+    /// The consumer has destroyed the handle.
+    fn destroy(&self);
+}
+
+type Ah<P> = Object<sys::ib_ah, Arc<<P as Provider>::Ah>>;
+
+/// # Safety
+///
+/// `ah` must be a created handle of `P` during `'a`.
+pub(super) unsafe fn data<'a, P: Provider>(ah: *mut sys::ib_ah) -> &'a Arc<P::Ah> {
+    // SAFETY: By the requirement above.
+    unsafe { Ah::<P>::get(ah) }
+}
+
+operations! {
+    fn create<P>(ah: *mut sys::ib_ah, init: *mut sys::rdma_ah_init_attr, user: *mut sys::ib_udata) -> c_int {
+        // SAFETY: These are the arguments of this call, and the core has set the domain.
+        let (init, pd, user) = unsafe { (&*init, pd::data::<P>((*ah).pd), UserData::from_raw(user)) };
+        let flags = match (init.flags & sys::RDMA_CREATE_AH_SLEEPABLE, &user) {
+            (0, _) => GFP_ATOMIC,
+            (_, None) => GFP_KERNEL,
+            (_, Some(_)) => GFP_KERNEL_ACCOUNT,
+        };
+        errno(|| {
+            // SAFETY: The core holds the source GID.
+            let address = unsafe { Address::from_raw(&*init.ah_attr) }?;
+            let data = P::Ah::create(pd, &address, user, flags)?;
+            // SAFETY: The core allocated the size that we asked for.
+            unsafe { Ah::<P>::fill(ah, data) };
+            Ok(())
+        })
+    }
+
+    fn modify<P>(ah: *mut sys::ib_ah, attributes: *mut sys::rdma_ah_attr) -> c_int {
+        // SAFETY: These are the arguments of this call, and the core holds the source GID.
+        errno(|| unsafe { data::<P>(ah).modify(&Address::from_raw(&*attributes)?) })
+    }
+
+    fn query<P>(ah: *mut sys::ib_ah, attributes: *mut sys::rdma_ah_attr) -> c_int {
+        // SAFETY: These are the arguments of this call, and all zeroes are valid attributes.
+        let (data, attributes) = unsafe {
+            attributes.write_bytes(0, 1);
+            (data::<P>(ah), &mut *attributes)
+        };
+        errno(|| data.query().map(|vector| vector.write(attributes)).ok_or(EINVAL))
+    }
+
+    fn destroy<P>(ah: *mut sys::ib_ah, _flags: u32) -> c_int {
+        // SAFETY: This is the handle's last use.
+        unsafe { Ah::<P>::take(ah) }.destroy();
+        0
+    }
+}
+
+pub(super) fn install<P: Provider>(ops: &mut sys::ib_device_ops) {
+    ops.size_ib_ah = Ah::<P>::SIZE;
+    ops.create_ah = Some(create::<P>);
+    ops.create_user_ah = Some(create::<P>);
+    ops.modify_ah = Some(modify::<P>);
+    ops.query_ah = Some(query::<P>);
+    ops.destroy_ah = Some(destroy::<P>);
+}

@@ -1,0 +1,73 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The provider's own part of a command from user space.
+
+use super::context;
+use crate::device::Provider;
+use crate::sys;
+use kernel::prelude::*;
+use kernel::sync::Arc;
+use kernel::uaccess::UserSlice;
+
+/// The calling context, and the provider-specific request and reply of its command.
+pub struct UserData<'a, P: Provider> {
+    raw: &'a sys::ib_udata,
+    context: &'a Arc<P::Context>,
+}
+
+impl<'a, P: Provider> UserData<'a, P> {
+    /// Gives `None` for a kernel consumer.
+    ///
+    /// # Safety
+    ///
+    /// `raw` must be null, or the argument of an operation of `P` that outlasts `'a` and acts on an
+    /// object inside a context.
+    pub(super) unsafe fn from_raw(raw: *mut sys::ib_udata) -> Option<Self> {
+        if raw.is_null() {
+            return None;
+        }
+        // SAFETY: The command holds its context, which is one of `P`'s.
+        Some(unsafe {
+            Self {
+                raw: &*raw,
+                context: context::data::<P>(sys::rs_ib_udata_context(raw)),
+            }
+        })
+    }
+
+    /// The context that the command runs in.
+    pub fn context(&self) -> &'a Arc<P::Context> {
+        self.context
+    }
+
+    /// The number of bytes in the request.
+    pub fn request_len(&self) -> usize {
+        self.raw.inlen
+    }
+
+    /// The number of bytes that the reply has room for.
+    pub fn reply_len(&self) -> usize {
+        self.raw.outlen
+    }
+
+    /// Reads the start of the request, or fails with `EINVAL` if it is too short. May sleep.
+    pub fn read(&self, request: &mut [u8]) -> Result {
+        if request.len() > self.raw.inlen {
+            return Err(EINVAL);
+        }
+        let address = UserPtr::from_ptr(self.raw.inbuf.cast_mut());
+        UserSlice::new(address, request.len())
+            .reader()
+            .read_slice(request)
+    }
+
+    /// Writes the reply, or fails with `EINVAL` if there is no room. May sleep.
+    pub fn reply(&self, reply: &[u8]) -> Result {
+        if reply.len() > self.raw.outlen {
+            return Err(EINVAL);
+        }
+        UserSlice::new(UserPtr::from_ptr(self.raw.outbuf), reply.len())
+            .writer()
+            .write_slice(reply)
+    }
+}

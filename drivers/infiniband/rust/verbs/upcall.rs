@@ -1,0 +1,92 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The revocable way from a provider back to an object of the core.
+
+use crate::sync::BhLock;
+use crate::{new_bh_lock, sys};
+use core::ptr::NonNull;
+use kernel::prelude::*;
+use kernel::sync::Arc;
+
+struct Pointer<Raw>(Option<NonNull<Raw>>);
+
+// SAFETY: The core's objects belong to no thread.
+unsafe impl<Raw> Send for Pointer<Raw> {}
+
+/// A pointer to a C object, usable by one caller at a time until it is revoked.
+///
+/// # Invariants
+///
+/// The pointer, while there is one, is valid.
+pub(crate) struct Upcall<Raw>(Arc<BhLock<Pointer<Raw>>>);
+
+impl<Raw> Upcall<Raw> {
+    /// Makes the revoker and a handle. May sleep.
+    ///
+    /// # Safety
+    ///
+    /// `raw` must stay valid until the [`Revoker`] is dropped.
+    pub(crate) unsafe fn new(raw: *mut Raw) -> Result<(Revoker<Raw>, Self)> {
+        let shared = Arc::pin_init(new_bh_lock!(Pointer(NonNull::new(raw))), GFP_KERNEL_ACCOUNT)?;
+        Ok((Revoker(Self(shared.clone())), Self(shared)))
+    }
+
+    /// Runs `call` on the valid object with softirqs off, unless it is gone.
+    #[inline]
+    pub(crate) fn with<R>(&self, call: impl FnOnce(*mut Raw) -> R) -> Option<R> {
+        let pointer = self.0.lock();
+        pointer.0.map(|raw| call(raw.as_ptr()))
+    }
+}
+
+impl<Raw> Clone for Upcall<Raw> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+/// Revokes an [`Upcall`] when dropped, waiting for a running call.
+pub(crate) struct Revoker<Raw>(Upcall<Raw>);
+
+impl<Raw> Revoker<Raw> {
+    pub(crate) fn revoke(&self) {
+        let Self(Upcall(pointer)) = self;
+        *pointer.lock() = Pointer(None);
+    }
+}
+
+impl<Raw> Drop for Revoker<Raw> {
+    fn drop(&mut self) {
+        self.revoke();
+    }
+}
+
+/// A consumer's handler of asynchronous events.
+type EventHandler = Option<unsafe extern "C" fn(*mut sys::ib_event, *mut c_void)>;
+
+/// Tells a consumer of `event` on `element`.
+///
+/// # Safety
+///
+/// The other arguments must be the fields of the live object in `element`.
+pub(super) unsafe fn raise(
+    handler: EventHandler,
+    context: *mut c_void,
+    device: *mut sys::ib_device,
+    element: sys::ib_event__bindgen_ty_1,
+    event: sys::ib_event_type,
+) {
+    if let Some(handler) = handler {
+        // SAFETY: The handler gets its own object and context.
+        unsafe {
+            handler(
+                &mut sys::ib_event {
+                    device,
+                    element,
+                    event,
+                },
+                context,
+            )
+        };
+    }
+}

@@ -1,0 +1,89 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! User contexts, which hold nothing but the rings that wait to be mapped.
+
+use core::sync::atomic::{AtomicU64, Ordering};
+use kernel::page::PAGE_SIZE;
+use kernel::prelude::*;
+use kernel::rbtree::{RBTree, RBTreeNode};
+use kernel::sync::Arc;
+use rdma::memory::{SharedBuffer, Vma};
+use rdma::new_bh_lock;
+use rdma::sync::BhLock;
+use rdma::verbs::context;
+
+#[pin_data]
+pub(crate) struct Context {
+    /// By file offset, which only names a buffer and says nothing of its size.
+    #[pin]
+    offers: BhLock<RBTree<u64, Arc<SharedBuffer>>>,
+    next_offset: AtomicU64,
+}
+
+impl Context {
+    /// Lets the process map `buffer` once.
+    pub(crate) fn offer(self: &Arc<Self>, buffer: &Arc<SharedBuffer>) -> Result<Offer> {
+        let size = u32::try_from(buffer.size())?;
+        let offset = self
+            .next_offset
+            .fetch_add(PAGE_SIZE as u64, Ordering::Relaxed);
+        let node = RBTreeNode::new(offset, buffer.clone(), GFP_KERNEL_ACCOUNT)?;
+        self.offers.lock().insert(node);
+        Ok(Offer {
+            context: self.clone(),
+            offset,
+            size,
+        })
+    }
+
+    fn withdraw(&self, offset: u64) -> Option<Arc<SharedBuffer>> {
+        self.offers.lock().remove(&offset)
+    }
+}
+
+impl context::Operations for Context {
+    fn create() -> Result<Arc<Self>> {
+        let context = pin_init!(Self {
+            offers <- new_bh_lock!(RBTree::new()),
+            next_offset: AtomicU64::new(PAGE_SIZE as u64),
+        });
+        Arc::pin_init(context, GFP_KERNEL_ACCOUNT)
+    }
+
+    fn mmap(&self, vma: Vma<'_>) -> Result {
+        let buffer = self.withdraw(vma.offset()).ok_or(EINVAL)?;
+        vma.map(&buffer)
+    }
+}
+
+/// A buffer that a process may map, for as long as this exists.
+pub(crate) struct Offer {
+    context: Arc<Context>,
+    offset: u64,
+    size: u32,
+}
+
+/// `struct mminfo`: the arguments for `mmap`.
+#[derive(Default, IntoBytes, zerocopy_derive::Immutable)]
+#[repr(C)]
+pub(crate) struct MapInfo {
+    offset: u64,
+    size: u32,
+    padding: u32,
+}
+
+impl Offer {
+    pub(crate) fn info(&self) -> MapInfo {
+        MapInfo {
+            offset: self.offset,
+            size: self.size,
+            padding: 0,
+        }
+    }
+}
+
+impl Drop for Offer {
+    fn drop(&mut self) {
+        self.context.withdraw(self.offset);
+    }
+}

@@ -1,0 +1,170 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The counters of `rdma statistic`: those of the network layer, the transport and the driver.
+
+use crate::net;
+use core::sync::atomic::{AtomicU64, Ordering};
+use kernel::cpu::{nr_cpu_ids, CpuId};
+use kernel::prelude::*;
+use kernel::sync::Arc;
+use rdma::verbs::counter;
+
+/// What the driver counts between the network layer and the transport.
+#[derive(Clone, Copy)]
+pub(crate) enum Count {
+    /// A QP's work was passed to a worker.
+    Deferred,
+    /// A packet was dropped because no QP has its number, or none has joined its group.
+    NoQp,
+    /// A packet was dropped because it did not travel between the QP's two addresses.
+    WrongAddress,
+    /// A packet was dropped because too many were waiting, or memory was short.
+    InboxFull,
+    /// A completion found its queue full.
+    CqOverrun,
+    /// A QP failed.
+    QpFailed,
+}
+
+const OWN_NAMES: [&CStr; 6] = [
+    c"ack_deferred",
+    c"no_qp_drop",
+    c"wrong_address_drop",
+    c"inbox_full_drop",
+    c"cq_overrun_err",
+    c"qp_failed",
+];
+const FIRST_OF_TRANSPORT: usize = net::Count::ALL.len();
+const FIRST_OWN: usize = FIRST_OF_TRANSPORT + roce::Count::ALL.len();
+const COUNTERS: usize = FIRST_OWN + OWN_NAMES.len();
+
+/// A counter of any layer.
+pub(crate) trait Counter: Copy {
+    fn index(self) -> usize;
+}
+
+impl Counter for net::Count {
+    fn index(self) -> usize {
+        self as usize
+    }
+}
+
+impl Counter for roce::Count {
+    fn index(self) -> usize {
+        FIRST_OF_TRANSPORT.wrapping_add(self as usize)
+    }
+}
+
+impl Counter for Count {
+    fn index(self) -> usize {
+        FIRST_OWN.wrapping_add(self as usize)
+    }
+}
+
+/// One value of every counter.
+#[repr(align(64))]
+pub(crate) struct Set([AtomicU64; COUNTERS]);
+
+impl Set {
+    fn new() -> Self {
+        Self([const { AtomicU64::new(0) }; COUNTERS])
+    }
+
+    fn add(&self, index: usize, amount: u64) {
+        if let Some(value) = self.0.get(index) {
+            value.fetch_add(amount, Ordering::Relaxed);
+        }
+    }
+
+    fn get(&self, index: usize) -> u64 {
+        self.0
+            .get(index)
+            .map_or(0, |value| value.load(Ordering::Relaxed))
+    }
+}
+
+impl counter::Operations for Set {
+    fn names() -> impl Iterator<Item = &'static CStr> {
+        let network = net::Count::ALL.iter().map(|count| count.name());
+        let transport = roce::Count::ALL.iter().map(|count| {
+            CStr::from_bytes_with_nul(count.name_with_nul().as_bytes()).unwrap_or_default()
+        });
+        Iterator::chain(Iterator::chain(network, transport), OWN_NAMES)
+    }
+
+    fn create() -> Result<Arc<Self>> {
+        Ok(Arc::new(Self::new(), GFP_KERNEL)?)
+    }
+
+    fn read(&self, values: &mut [u64]) {
+        for (index, value) in values.iter_mut().enumerate() {
+            *value = self.get(index);
+        }
+    }
+}
+
+/// Everything that a port has counted.
+pub(crate) struct PortCounters {
+    per_cpu: KVVec<Set>,
+    /// The part that is also in sets bound to QPs, which the core adds by itself.
+    in_bound_sets: Arc<Set>,
+}
+
+impl PortCounters {
+    pub(crate) fn new() -> Result<Self> {
+        let mut per_cpu = KVVec::with_capacity(nr_cpu_ids() as usize, GFP_KERNEL)?;
+        for _ in 0..nr_cpu_ids() {
+            per_cpu.push_within_capacity(Set::new())?;
+        }
+        Ok(Self {
+            per_cpu,
+            in_bound_sets: counter::Operations::create()?,
+        })
+    }
+
+    pub(crate) fn add(&self, counter: impl Counter, amount: u64) {
+        if let Some(set) = self.per_cpu.get(CpuId::current().as_u32() as usize) {
+            set.add(counter.index(), amount);
+        }
+    }
+
+    fn sum(&self, index: usize) -> u64 {
+        self.per_cpu
+            .iter()
+            .map(|set| set.get(index))
+            .fold(0, u64::wrapping_add)
+    }
+
+    pub(crate) fn total(&self, counter: impl Counter) -> u64 {
+        self.sum(counter.index())
+    }
+
+    pub(crate) fn read_unbound(&self, values: &mut [u64]) {
+        for (index, value) in values.iter_mut().enumerate() {
+            let bound = self.in_bound_sets.get(index);
+            *value = self.sum(index).saturating_sub(bound);
+        }
+    }
+}
+
+/// Where one QP counts.
+pub(crate) struct QpCounters<'a> {
+    pub(crate) port: &'a PortCounters,
+    pub(crate) bound: Option<&'a Set>,
+}
+
+impl QpCounters<'_> {
+    pub(crate) fn add(&self, counter: impl Counter, amount: u64) {
+        self.port.add(counter, amount);
+        if let Some(set) = self.bound {
+            set.add(counter.index(), amount);
+            self.port.in_bound_sets.add(counter.index(), amount);
+        }
+    }
+}
+
+impl net::Counters for QpCounters<'_> {
+    fn count(&self, count: net::Count, amount: u64) {
+        self.add(count, amount);
+    }
+}

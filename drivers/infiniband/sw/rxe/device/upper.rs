@@ -1,0 +1,57 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The device as the network layer sees it.
+
+use super::Device;
+use crate::counters::Count;
+use crate::net::{self, Delivery, Upper};
+use crate::qp::{Payload, Signal};
+use core::sync::atomic::Ordering;
+
+impl net::Counters for Device {
+    fn count(&self, count: net::Count, amount: u64) {
+        self.counters.add(count, amount);
+    }
+}
+
+impl Upper for Device {
+    fn has_qp(&self, qpn: u32) -> bool {
+        self.qps.get(qpn).is_some()
+    }
+
+    fn receive(&self, qpn: u32, delivery: Delivery) {
+        match self.qps.get(qpn) {
+            Some(qp) => qp.deliver(Payload::Wire(delivery)),
+            None => self.counters.add(Count::NoQp, delivery.packets()),
+        }
+    }
+
+    fn receive_multicast(&self, delivery: Delivery) {
+        let members = self.groups.members(delivery.destination());
+        if members
+            .iter()
+            .map(|qpn| self.receive(qpn, delivery.clone()))
+            .count()
+            == 0
+        {
+            self.counters.add(Count::NoQp, delivery.packets());
+        }
+    }
+
+    fn path_changed(&self, qpn: u32) {
+        if let Some(qp) = self.qps.get(qpn) {
+            qp.kick(Signal::PathChanged);
+        }
+    }
+
+    fn link_changed(&self) {
+        if let Some(netdev) = self.handle.netdev() {
+            self.mtu
+                .store(super::attributes::mtu(netdev.mtu()), Ordering::Relaxed);
+        }
+    }
+
+    fn link_removed(&self) {
+        self.handle.unregister_later();
+    }
+}

@@ -1,0 +1,205 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Memory keys: what regions and windows have in common.
+//!
+//! A key is a random 24-bit index into the device's table, and eight bits that the consumer may
+//! change. Every access holds its key's lock for reading, so whoever has taken it for writing to
+//! revoke a grant knows that none is still running.
+
+mod access;
+mod region;
+mod window;
+
+pub(crate) use access::{Accessor, Need, Opened};
+
+use crate::device::Device;
+use crate::pd::{Pd, PdId};
+use core::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use kernel::prelude::*;
+use kernel::sync::{Arc, SpinLockIrq};
+use rdma::memory::{AddressSpace, DmaPages, KernelMemory, Umem};
+use rdma::sync::RwLock;
+use rdma::verbs::mw;
+use roce::{Fault, Reason};
+
+const INDEX_SHIFT: u32 = 8;
+
+/// A region or a window.
+#[pin_data]
+pub(crate) struct Key {
+    device: Arc<Device>,
+    index: u32,
+    role: Role,
+    /// It has left the table, where another may now have its index.
+    retired: AtomicBool,
+    /// The windows bound to this region.
+    windows: AtomicU32,
+    #[pin]
+    grant: RwLock<Grant>,
+}
+
+enum Role {
+    /// A user's region, or a kernel consumer's DMA region.
+    Region,
+    FastRegion(Pin<KBox<SpinLockIrq<region::Staged>>>),
+    Window(mw::Kind),
+}
+
+/// What a key allows at present.
+struct Grant {
+    key: u32,
+    pd: PdId,
+    /// The one QP through which a type 2 window may be used.
+    qp: Option<u32>,
+    valid: bool,
+    /// `IB_ACCESS_*` flags.
+    rights: u32,
+    extent: Extent,
+    /// Keeps a window's region registered. Dropped after `extent`, so that the region lets go of
+    /// the memory last, where it may sleep.
+    binding: Option<window::Binding>,
+}
+
+/// The `length` bytes that are named from `iova` on, and lie in `memory` from `start` on.
+struct Extent {
+    iova: u64,
+    length: u64,
+    start: u64,
+    memory: Memory,
+}
+
+enum Memory {
+    None,
+    Pinned(Arc<Umem>),
+    Paged(Arc<AddressSpace>),
+    Kernel(KernelMemory),
+    Fast(DmaPages),
+}
+
+impl Extent {
+    const EMPTY: Self = Self::whole(0, 0, Memory::None);
+
+    const fn whole(iova: u64, length: u64, memory: Memory) -> Self {
+        Self {
+            iova,
+            length,
+            start: 0,
+            memory,
+        }
+    }
+
+    /// Where in `memory` the `len` bytes at `address` start, if they are all inside.
+    #[inline]
+    fn locate(&self, address: u64, len: u64) -> Option<u64> {
+        let offset = address.checked_sub(self.iova)?;
+        (offset.checked_add(len)? <= self.length).then(|| self.start.checked_add(offset))?
+    }
+}
+
+impl Grant {
+    /// Checks that this is what `key` names, for a QP of `pd`.
+    #[inline]
+    fn identify(&self, key: u32, pd: PdId) -> Result<(), Fault> {
+        if self.key != key {
+            Err(Fault::new(Reason::UnknownKey, key))
+        } else if self.pd != pd {
+            Err(Fault::new(Reason::ForeignKey, key))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Takes the consumer's eight bits from `key`.
+    fn rename(&mut self, key: u32) {
+        self.key = (self.key & !0xff) | (key & 0xff);
+    }
+}
+
+impl Key {
+    /// Publishes a new key, and returns it with its value.
+    fn create(
+        pd: &Pd,
+        role: Role,
+        rights: u32,
+        extent: Extent,
+        valid: bool,
+    ) -> Result<(Arc<Self>, u32)> {
+        let keys = &pd.device.keys;
+        let key = loop {
+            let key = rdma::random_u32();
+            match keys.reserve(key >> INDEX_SHIFT, GFP_KERNEL) {
+                // At most one index in eight is in use.
+                Err(error) if error == EBUSY => {}
+                reserved => break reserved.map(|()| key)?,
+            }
+        };
+        let index = key >> INDEX_SHIFT;
+        let grant = Grant {
+            key,
+            pd: pd.id,
+            qp: None,
+            valid,
+            rights,
+            extent,
+            binding: None,
+        };
+        let entry = pin_init!(Self {
+            device: pd.device.clone(),
+            index,
+            role,
+            retired: AtomicBool::new(false),
+            windows: AtomicU32::new(0),
+            grant <- RwLock::new(grant),
+        });
+        Arc::pin_init(entry, GFP_KERNEL_ACCOUNT)
+            .and_then(|entry| {
+                keys.publish(index, entry.clone(), GFP_KERNEL)
+                    .map(|()| (entry, key))
+            })
+            .inspect_err(|_| keys.remove(index))
+    }
+
+    /// Finds the region or window that `key` may name.
+    fn find(device: &Device, key: u32) -> Result<Arc<Self>, Fault> {
+        device
+            .keys
+            .get(key >> INDEX_SHIFT)
+            .ok_or(Fault::new(Reason::UnknownKey, key))
+    }
+
+    /// Ends all access and leaves the table, unless windows are bound. May sleep.
+    fn retire(&self) -> Result {
+        let mut grant = self.grant.write();
+        if self.windows.load(Ordering::Acquire) > 0 {
+            return Err(EBUSY);
+        }
+        grant.valid = false;
+        let released = (
+            core::mem::replace(&mut grant.extent, Extent::EMPTY),
+            grant.binding.take(),
+        );
+        self.retired.store(true, Ordering::Relaxed);
+        drop(grant);
+        drop(released);
+        self.device.keys.remove(self.index);
+        Ok(())
+    }
+
+    /// Invalidates a fast-registration region or a type 2 window, for the QP `qpn` of `pd`.
+    pub(crate) fn invalidate(pd: &Pd, qpn: u32, key: u32) -> Result<(), Fault> {
+        let entry = Self::find(&pd.device, key)?;
+        let mut grant = entry.grant.write();
+        grant.identify(key, pd.id)?;
+        if grant.qp.is_some_and(|owner| owner != qpn) {
+            return Err(Fault::new(Reason::ForeignKey, key));
+        }
+        match entry.role {
+            Role::FastRegion(_) => grant.valid = false,
+            Role::Window(mw::Kind::Type2) => grant.unbind(),
+            Role::Region | Role::Window(mw::Kind::Type1) => {
+                return Err(Fault::new(Reason::KeyState, key))
+            }
+        }
+        Ok(())
+    }
+}

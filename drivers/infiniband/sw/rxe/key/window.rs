@@ -1,0 +1,114 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Memory windows of types 1 and 2B.
+
+use super::{Extent, Grant, Key, Memory, Role};
+use crate::abi::send::Bind;
+use crate::device::Device;
+use crate::pd::Pd;
+use core::sync::atomic::Ordering;
+use kernel::prelude::*;
+use kernel::sync::Arc;
+use rdma::abi::*;
+use rdma::verbs::mw::{self, Kind};
+use roce::{Fault, Reason};
+
+const WRITING_RIGHTS: u32 = IB_ACCESS_REMOTE_WRITE | IB_ACCESS_REMOTE_ATOMIC;
+
+/// Keeps a region from being deregistered or changed.
+pub(super) struct Binding(Arc<Key>);
+
+impl Drop for Binding {
+    fn drop(&mut self) {
+        self.0.windows.fetch_sub(1, Ordering::Release);
+    }
+}
+
+impl Grant {
+    pub(super) fn unbind(&mut self) {
+        self.extent = Extent::EMPTY;
+        (self.valid, self.qp, self.binding) = (false, None, None);
+    }
+}
+
+/// The part of its region that `bind` asks for, and the rights to it.
+fn share(pd: &Pd, bind: &Bind) -> Result<(Extent, Binding, u32), Fault> {
+    let fault = |reason| Fault::new(reason, bind.region);
+    let region = Key::find(&pd.device, bind.region)?;
+    let grant = region.grant.read();
+    grant.identify(bind.region, pd.id)?;
+    let lacks = |right| grant.rights & right == 0;
+    if lacks(IB_ACCESS_MW_BIND)
+        || (bind.access & WRITING_RIGHTS != 0 && lacks(IB_ACCESS_LOCAL_WRITE))
+    {
+        return Err(fault(Reason::Forbidden));
+    }
+    let start = grant
+        .extent
+        .locate(bind.address, bind.len)
+        .ok_or(fault(Reason::OutOfRange))?;
+    let memory = match (&region.role, &grant.extent.memory) {
+        (Role::Region, Memory::Pinned(umem)) => Memory::Pinned(umem.clone()),
+        (Role::Region, Memory::Paged(space)) => Memory::Paged(space.clone()),
+        _ => return Err(fault(Reason::KeyState)),
+    };
+    let iova = if bind.access & IB_ZERO_BASED == 0 {
+        bind.address
+    } else {
+        0
+    };
+    region.windows.fetch_add(1, Ordering::Relaxed);
+    // Only a region that may be flushed to persistence can pass that right on.
+    let rights = bind.access & (grant.rights | !IB_ACCESS_FLUSH_PERSISTENT);
+    Ok((
+        Extent {
+            iova,
+            length: bind.len,
+            start,
+            memory,
+        },
+        Binding(region.clone()),
+        rights,
+    ))
+}
+
+impl Key {
+    /// Binds a window for the QP `qpn` of `pd`. A length of zero unbinds a type 1 window.
+    pub(crate) fn bind(pd: &Pd, qpn: u32, bind: &Bind) -> Result<(), Fault> {
+        let misuse = Fault::new(Reason::KeyState, bind.window);
+        let window = Self::find(&pd.device, bind.window)?;
+        let owner = match window.role {
+            Role::Window(Kind::Type1) if bind.access & IB_ZERO_BASED == 0 => None,
+            Role::Window(Kind::Type2) if bind.len > 0 => Some(qpn),
+            _ => return Err(misuse),
+        };
+        let shared = (bind.len > 0).then(|| share(pd, bind)).transpose()?;
+        let mut grant = window.grant.write();
+        grant.identify(bind.window, pd.id)?;
+        if window.retired.load(Ordering::Relaxed) || (owner.is_some() && grant.valid) {
+            return Err(misuse);
+        }
+        grant.unbind();
+        grant.rename(bind.rkey);
+        if let Some((extent, binding, rights)) = shared {
+            (grant.extent, grant.binding) = (extent, Some(binding));
+            (grant.rights, grant.qp, grant.valid) = (rights, owner, true);
+        }
+        Ok(())
+    }
+}
+
+impl mw::Operations<Device> for Key {
+    fn create(pd: &Arc<Pd>, kind: Kind) -> Result<(Arc<Self>, u32)> {
+        pd.device
+            .census
+            .windows
+            .admit(|| Self::create(pd, Role::Window(kind), 0, Extent::EMPTY, false))
+    }
+
+    fn destroy(&self) {
+        // Only a region can be busy.
+        let _ = self.retire();
+        self.device.census.windows.give_back(1);
+    }
+}

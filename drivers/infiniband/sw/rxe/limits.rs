@@ -1,0 +1,65 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The limits that a device reports, and the counts that enforce them.
+
+use core::sync::atomic::{AtomicU32, Ordering};
+use kernel::prelude::*;
+use kernel::types::ScopeGuard;
+
+/// Of each of PDs, AHs, CQs, SRQs, QPs, regions and windows.
+pub(crate) const OBJECTS: u32 = 1 << 20;
+/// Work requests in a send or receive queue.
+pub(crate) const QUEUE_DEPTH: u32 = 1 << 20;
+pub(crate) const CQ_ENTRIES: u32 = (1 << 22) - 1;
+pub(crate) const SGES: u32 = 32;
+pub(crate) const INLINE_BYTES: u32 = 512;
+/// Outstanding READs and atomic operations of a QP, in each direction.
+pub(crate) const READS: u8 = 128;
+pub(crate) const FAST_REGION_PAGES: u32 = 512;
+pub(crate) const GIDS: c_int = 1024;
+pub(crate) const MULTICAST_GROUPS: u32 = 8192;
+pub(crate) const MULTICAST_MEMBERS: usize = 56;
+
+/// The bytes of received packets that one QP may hold, waiting or kept out of order.
+pub(crate) const QP_PACKET_BYTES: u32 = 8 << 20;
+/// The same for all QPs of a device.
+pub(crate) const DEVICE_PACKET_BYTES: u32 = 256 << 20;
+
+/// A count that never passes `LIMIT`.
+#[derive(Default)]
+pub(crate) struct Quota<const LIMIT: u32>(AtomicU32);
+
+impl<const LIMIT: u32> Quota<LIMIT> {
+    /// Takes `amount`, if that much is left.
+    pub(crate) fn take(&self, amount: u32) -> bool {
+        let add = |used: u32| used.checked_add(amount).filter(|&used| used <= LIMIT);
+        self.0
+            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, add)
+            .is_ok()
+    }
+
+    pub(crate) fn give_back(&self, amount: u32) {
+        self.0.fetch_sub(amount, Ordering::Relaxed);
+    }
+
+    /// Takes one for a new object, unless `create` then fails.
+    pub(crate) fn admit<T>(&self, create: impl FnOnce() -> Result<T>) -> Result<T> {
+        if !self.take(1) {
+            return Err(ENOMEM);
+        }
+        let taken = ScopeGuard::new(|| self.give_back(1));
+        create().inspect(|_| taken.dismiss())
+    }
+}
+
+/// How many objects of each kind a device has.
+#[derive(Default)]
+pub(crate) struct Census {
+    pub(crate) pds: Quota<OBJECTS>,
+    pub(crate) ahs: Quota<OBJECTS>,
+    pub(crate) cqs: Quota<OBJECTS>,
+    pub(crate) srqs: Quota<OBJECTS>,
+    pub(crate) qps: Quota<OBJECTS>,
+    pub(crate) regions: Quota<OBJECTS>,
+    pub(crate) windows: Quota<OBJECTS>,
+}

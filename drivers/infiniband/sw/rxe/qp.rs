@@ -1,0 +1,183 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Queue pairs.
+//!
+//! A [`Qp`] is the part that anybody may touch: a baton, an inbox and a work item. All else is in
+//! its [`Engine`], for whoever holds the baton.
+
+mod create;
+mod early;
+mod engine;
+mod inbox;
+mod modify;
+mod payload;
+mod post;
+mod report;
+mod run;
+mod send_queue;
+mod session;
+
+pub(crate) use payload::Payload;
+pub(crate) use run::Signal;
+
+use crate::counters::Set;
+use crate::device::Device;
+use core::net::Ipv6Addr;
+use core::sync::atomic::{AtomicU32, Ordering};
+use engine::Engine;
+use inbox::Inbox;
+use kernel::prelude::*;
+use kernel::sync::Arc;
+use kernel::workqueue::{impl_has_work, Work};
+use post::Poster;
+use rdma::sync::Baton;
+use rdma::verbs::ah::Address;
+use rdma::verbs::qp::{self, Attributes, Capacity, Details, Init, Kind, Mask, Report};
+use rdma::verbs::request::{Receive, Send};
+use roce::{Qpn, State};
+
+#[pin_data]
+pub(crate) struct Qp {
+    number: Qpn,
+    kind: Kind,
+    /// The transport's state after its last step, for those who post.
+    state: AtomicU32,
+    /// Only a kernel consumer's QP has one.
+    poster: Option<Pin<KBox<Poster>>>,
+    #[pin]
+    engine: Baton<Option<KBox<Engine>>>,
+    #[pin]
+    inbox: Inbox,
+    #[pin]
+    work: Work<Qp>,
+}
+
+impl_has_work! {
+    impl HasWork<Self> for Qp { self.work }
+}
+
+impl Qp {
+    #[inline]
+    fn device(&self) -> &Arc<Device> {
+        &self.inbox.device
+    }
+
+    fn transport_kind(&self) -> roce::Kind {
+        match self.kind {
+            Kind::Rc => roce::Kind::Rc,
+            Kind::Uc => roce::Kind::Uc,
+            Kind::Ud => roce::Kind::Ud,
+            Kind::Gsi => roce::Kind::Gsi,
+        }
+    }
+
+    /// Whether the QP is in `state` or one that comes after it.
+    fn has_reached(&self, state: State) -> bool {
+        self.state.load(Ordering::Relaxed) >= state as u32
+    }
+
+    fn poster_from(&self, state: State) -> Result<&Poster> {
+        self.poster
+            .as_deref()
+            .filter(|_| self.has_reached(state))
+            .ok_or(EINVAL)
+    }
+
+    fn with_engine<R>(
+        self: &Arc<Self>,
+        control: impl FnOnce(&mut Engine) -> Result<R>,
+    ) -> Result<R> {
+        self.control(|engine| control(engine.as_mut().ok_or(EINVAL)?))
+    }
+
+    /// Takes the engine away. Packets, workers and the timer then find nothing to run.
+    fn stop(self: &Arc<Self>) {
+        if let Some(mut engine) = self.control(Option::take) {
+            engine.drop_packets(self);
+            engine.resources.send_cq.leave(self.number.get());
+            engine.resources.receive_cq.leave(self.number.get());
+        }
+    }
+}
+
+impl qp::Operations<Device> for Qp {
+    fn create(init: Init<'_, Device>) -> Result<(Arc<Self>, u32, Capacity)> {
+        create::create(init)
+    }
+
+    fn modify(
+        self: &Arc<Self>,
+        mask: Mask,
+        changes: &Attributes,
+        address: Option<&Address>,
+    ) -> Result {
+        self.with_engine(|engine| engine.change(self, mask, changes, address))?;
+        if self.has_reached(State::Rts) {
+            // A kernel consumer's handlers must not run inside its own verb.
+            match self.poster {
+                Some(_) => self.kick(Signal::Work),
+                None => self.run_in_task(),
+            }
+        }
+        Ok(())
+    }
+
+    fn query(self: &Arc<Self>) -> Result<Report> {
+        self.with_engine(|engine| Ok(engine.report()))
+    }
+
+    fn describe(self: &Arc<Self>, details: &mut Details<'_>) -> Result {
+        self.with_engine(|engine| engine.describe(self, details))
+    }
+
+    fn count_in(self: &Arc<Self>, set: Option<Arc<Set>>) {
+        self.control(|engine| engine.as_mut().map(|engine| engine.bound_counters = set));
+    }
+
+    fn doorbell(self: &Arc<Self>) -> Result {
+        if !self.has_reached(State::Rts) {
+            // The requests are in the ring already, and must not be sent later if refused now.
+            self.with_engine(|engine| match self.has_reached(State::Rts) {
+                true => Ok(()),
+                false => {
+                    engine.resources.sends.discard();
+                    Err(EINVAL)
+                }
+            })?;
+        }
+        self.run_in_task();
+        Ok(())
+    }
+
+    fn post_send(&self, request: Send<'_, Device>) -> Result {
+        self.poster_from(State::Rts)?.send(&request)
+    }
+
+    fn sends_posted(self: &Arc<Self>) {
+        self.kick(Signal::Work);
+    }
+
+    fn post_receive(self: &Arc<Self>, request: Receive<'_>) -> Result {
+        self.poster_from(State::Init)?.receive(request)?;
+        if self.has_reached(State::Error) {
+            self.kick(Signal::Work);
+        }
+        Ok(())
+    }
+
+    fn attach(self: &Arc<Self>, gid: Ipv6Addr) -> Result {
+        self.device()
+            .groups
+            .attach(self.device().port()?, gid, self.number.get())
+    }
+
+    fn detach(self: &Arc<Self>, gid: Ipv6Addr) -> Result {
+        self.device().groups.detach(gid, self.number.get())
+    }
+
+    fn destroy(self: &Arc<Self>) {
+        self.stop();
+        self.device().qps.remove(self.number.get());
+        self.device().census.qps.give_back(1);
+    }
+}

@@ -1,0 +1,262 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! All of a QP that only its owner touches, and one step of its work.
+
+use super::early::Early;
+use super::inbox::Backlog;
+use super::run::{Signal, Turn};
+use super::send_queue::SendQueue;
+use super::session::Session;
+use super::{Payload, Qp};
+use crate::counters::{Count, QpCounters, Set};
+use crate::cq::Cq;
+use crate::key::Key;
+use crate::pd::Pd;
+use crate::receive_queue::ReceiveQueue;
+use crate::route::Route;
+use core::sync::atomic::Ordering;
+use kernel::prelude::*;
+use kernel::sync::Arc;
+use rdma::timer::{self, Timer};
+use rdma::trace;
+use rdma::verbs::qp::{Attributes, Events, QpRef};
+use roce::{Cause, Changes, Lane, Mtu, Nanos, Packet, Reply, State};
+
+/// The packets that one step receives, and sends in each role.
+const STEP_PACKETS: u32 = 128;
+
+/// What the transport works with.
+pub(super) struct Resources {
+    pub(super) pd: Arc<Pd>,
+    pub(super) reference: QpRef,
+    pub(super) events: Events,
+    pub(super) signal_all: bool,
+    pub(super) sends: SendQueue,
+    pub(super) send_cq: Arc<Cq>,
+    pub(super) receives: Arc<ReceiveQueue>,
+    pub(super) receive_cq: Arc<Cq>,
+    /// A private copy of the receive being filled.
+    pub(super) current_receive: KVec<u8>,
+    /// The way to a connection's peer.
+    pub(super) route: Option<Route>,
+    pub(super) peer: u32,
+    pub(super) early: Early,
+    pub(super) replies: KVec<Reply>,
+    /// The keys last used, which are mostly the next.
+    pub(super) local_key: Option<Arc<Key>>,
+    pub(super) remote_key: Option<Arc<Key>>,
+}
+
+pub(super) struct Engine {
+    pub(super) transport: roce::Qp,
+    pub(super) resources: Resources,
+    /// As the consumer set them.
+    pub(super) attributes: Attributes,
+    pub(super) bound_counters: Option<Arc<Set>>,
+    received: Received,
+    timer: Timer<Qp>,
+    timer_expiry: Option<Nanos>,
+}
+
+/// Packets that have left the inbox and are not yet handled.
+#[derive(Default)]
+struct Received {
+    /// Goes before the backlog.
+    paused: Option<Payload>,
+    backlog: Backlog,
+}
+
+/// How a step ended.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Outcome {
+    /// There is nothing to do before this time.
+    Idle(Option<Nanos>),
+    Busy,
+    /// The next step needs a context that may sleep.
+    Blocked,
+}
+
+impl Received {
+    /// Gives the transport a step's worth of packets.
+    fn feed(&mut self, transport: &mut roce::Qp, session: &mut Session<'_>, now: Nanos) -> Outcome {
+        let inbox = &session.qp.inbox;
+        let mut packets: u64 = 0;
+        while let Some(payload) = self.paused.take().or_else(|| inbox.pop(&mut self.backlog)) {
+            packets = packets.saturating_add(payload.packets());
+            if !session.is_from_peer(&payload) {
+                session.counters.add(Count::WrongAddress, payload.packets());
+            } else if let Some(packet) = payload.open(session.counters) {
+                self.paused = Self::feed_train(transport, session, now, packet);
+            }
+            if self.paused.is_some() {
+                return Outcome::Blocked;
+            }
+            if packets >= STEP_PACKETS.into() && !inbox.is_empty(&self.backlog) {
+                return Outcome::Busy;
+            }
+        }
+        Outcome::Idle(None)
+    }
+
+    /// Returns what is left if a packet would block.
+    #[inline]
+    fn feed_train(
+        transport: &mut roce::Qp,
+        session: &mut Session<'_>,
+        now: Nanos,
+        mut packet: Packet<Payload>,
+    ) -> Option<Payload> {
+        loop {
+            session.trace_packet(false, &packet.headers, packet.len);
+            if transport.receive(now, &packet, session).is_err() {
+                return Some(packet.payload).filter(|payload| !payload.is_void());
+            }
+            if !Payload::step(&mut packet, session.counters) {
+                return None;
+            }
+        }
+    }
+}
+
+impl Engine {
+    pub(super) fn new(qp: &Arc<Qp>, resources: Resources) -> Result<KBox<Self>> {
+        let engine = try_init!(Self {
+            transport: roce::Qp::new(
+                qp.transport_kind(),
+                qp.number,
+                resources.receives.is_shared()
+            ),
+            resources,
+            attributes: Attributes::default(),
+            bound_counters: None,
+            received: Received::default(),
+            timer: Timer::new(qp.clone())?,
+            timer_expiry: None,
+        });
+        KBox::init(engine, GFP_KERNEL_ACCOUNT)
+    }
+
+    /// Lets `work` use the transport, then sends and reports what came of it.
+    #[inline]
+    fn with_session<R>(
+        &mut self,
+        qp: &Arc<Qp>,
+        turn: &mut Turn,
+        work: impl FnOnce(&mut roce::Qp, &mut Session<'_>, &mut Received) -> R,
+    ) -> (R, bool) {
+        let counters = QpCounters {
+            port: &qp.device().counters,
+            bound: self.bound_counters.as_deref(),
+        };
+        let mut session = Session::new(qp, &mut self.resources, &counters, turn);
+        let result = work(&mut self.transport, &mut session, &mut self.received);
+        let disturbed = session.finish(&mut self.transport);
+        let (before, after) = (
+            qp.state.load(Ordering::Relaxed),
+            self.transport.state() as u32,
+        );
+        if before != after {
+            qp.state.store(after, Ordering::Relaxed);
+            trace::qp_state(&qp.device().handle, qp.number.get(), before, after);
+        }
+        // After a change of state, look again for requests whose poster saw the old one.
+        (result, disturbed || before != after)
+    }
+
+    /// Handles `signals` and some packets, `arrival` last, and sends what is due.
+    pub(super) fn step(
+        &mut self,
+        qp: &Arc<Qp>,
+        turn: &mut Turn,
+        signals: u32,
+        arrival: Option<Payload>,
+    ) -> Outcome {
+        match arrival {
+            Some(_)
+                if self.received.paused.is_none() && qp.inbox.is_empty(&self.received.backlog) =>
+            {
+                self.received.paused = arrival;
+            }
+            Some(payload) => qp.enqueue(payload),
+            None => {}
+        }
+        if Signal::Timer.is_in(signals) {
+            self.timer_expiry = None;
+        }
+        let (outcome, again) = self.with_session(qp, turn, |transport, session, received| {
+            Self::heed(transport, session, signals);
+            let now = timer::now();
+            let fed = received.feed(transport, session, now);
+            session.notify();
+            let progress = transport.advance(now, STEP_PACKETS, session);
+            if progress.blocked || fed == Outcome::Blocked {
+                Outcome::Blocked
+            } else if progress.more || fed == Outcome::Busy {
+                Outcome::Busy
+            } else {
+                Outcome::Idle(progress.deadline)
+            }
+        });
+        match outcome {
+            Outcome::Idle(_) if again => Outcome::Busy,
+            outcome => outcome,
+        }
+    }
+
+    #[inline]
+    fn heed(transport: &mut roce::Qp, session: &mut Session<'_>, signals: u32) {
+        if Signal::PathChanged.is_in(signals) {
+            session.trace_path();
+            transport.path_changed();
+        }
+        if Signal::CqOverrun.is_in(signals) {
+            transport.fail(Cause::CqOverrun, session);
+        }
+        // Datagrams have the port's MTU, which follows the network device.
+        let port_mtu = session.qp.device().mtu();
+        if session.qp.kind.is_datagram() && transport.attributes().mtu.bytes() != port_mtu {
+            transport.modify(
+                &Changes {
+                    mtu: Mtu::new(port_mtu),
+                    ..Changes::default()
+                },
+                session,
+            );
+        }
+    }
+
+    /// Sees that the QP runs by `deadline`. A timer that is set for earlier stays.
+    pub(super) fn wake_by(&mut self, deadline: Nanos) {
+        if self.timer_expiry.is_none_or(|expiry| deadline < expiry) {
+            self.timer
+                .start(deadline, deadline.saturating_sub(timer::now()) / 8);
+            self.timer_expiry = Some(deadline);
+        }
+    }
+
+    /// Applies checked changes. The caller runs the QP afterwards.
+    pub(super) fn modify(&mut self, qp: &Arc<Qp>, changes: &Changes) {
+        // Nothing is sent or completed here, so no other QP is woken.
+        let turn = &mut Turn::in_task();
+        self.with_session(qp, turn, |transport, session, _| {
+            transport.modify(changes, session)
+        });
+        if changes.state == Some(State::Reset) {
+            self.drop_packets(qp);
+            self.attributes = Attributes::default();
+            let resources = &mut self.resources;
+            (resources.route, resources.replies) = (None, KVec::new());
+            resources.sends.discard();
+            if !resources.receives.is_shared() {
+                resources.receives.discard();
+            }
+        }
+    }
+
+    pub(super) fn drop_packets(&mut self, qp: &Qp) {
+        self.received.paused = None;
+        qp.inbox.clear(&mut self.received.backlog);
+        self.resources.early.clear(&qp.inbox, Lane::Requests);
+        self.resources.early.clear(&qp.inbox, Lane::Responses);
+    }
+}

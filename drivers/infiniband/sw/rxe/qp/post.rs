@@ -1,0 +1,141 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The producer's side of a kernel consumer's rings: what rdma-core does for a process.
+
+use super::send_queue::LONGEST_ENTRY;
+use crate::abi::send::{offset, Limits, Operand, SendWqe};
+use crate::device::Device;
+use crate::receive_queue::{ring_sges, ReceiveQueue};
+use crate::ring::Ring;
+use kernel::prelude::*;
+use kernel::sync::{new_spinlock_irq, Arc, SpinLockIrq};
+use rdma::abi::*;
+use rdma::span::Target;
+use rdma::verbs::request::{Detail, Receive, Send};
+use rdma::verbs::srq::Operations as _;
+use roce::{Atomic, Extra, Local, Qpn, Request, Rkey, Verb};
+
+/// For any context.
+#[pin_data]
+pub(super) struct Poster {
+    sends: Arc<Ring>,
+    limits: Limits,
+    #[pin]
+    producer: SpinLockIrq<u32>,
+    receives: Arc<ReceiveQueue>,
+}
+
+fn translate(posted: &Send<'_, Device>) -> Result<SendWqe> {
+    let immediate = u32::from_be(posted.extra);
+    let mut operand = Operand::None;
+    let verb = match (posted.opcode, &posted.detail) {
+        (opcode, &Detail::Datagram { ah, qpn, qkey }) => {
+            operand = Operand::AddressHandle(ah.number);
+            let immediate = (opcode == IB_WR_SEND_WITH_IMM).then_some(immediate);
+            Verb::Datagram {
+                destination: Qpn::new(qpn),
+                qkey,
+                immediate,
+            }
+        }
+        (IB_WR_SEND, _) => Verb::Send(Extra::None),
+        (IB_WR_SEND_WITH_IMM, _) => Verb::Send(Extra::Immediate(immediate)),
+        (IB_WR_SEND_WITH_INV, _) => Verb::Send(Extra::Invalidate(Rkey(posted.extra))),
+        (IB_WR_RDMA_WRITE, Detail::Remote { .. }) => Verb::Write(None),
+        (IB_WR_RDMA_WRITE_WITH_IMM, Detail::Remote { .. }) => Verb::Write(Some(immediate)),
+        (IB_WR_RDMA_READ, Detail::Remote { .. }) => Verb::Read,
+        (
+            IB_WR_ATOMIC_CMP_AND_SWP,
+            &Detail::Remote {
+                compare_add, swap, ..
+            },
+        ) => Verb::Atomic(Atomic::CompareSwap {
+            compare: compare_add,
+            swap,
+        }),
+        (IB_WR_ATOMIC_FETCH_AND_ADD, &Detail::Remote { compare_add, .. }) => {
+            Verb::Atomic(Atomic::FetchAdd(compare_add))
+        }
+        (IB_WR_LOCAL_INV, _) => {
+            operand = Operand::Invalidate(posted.extra);
+            Verb::Local(Local::Invalidate)
+        }
+        (
+            _,
+            &Detail::Register {
+                mr,
+                key,
+                access,
+                iova,
+                length,
+            },
+        ) => {
+            mr.stage(key, iova, length)?;
+            operand = Operand::Register { key, access };
+            Verb::Local(Local::Register)
+        }
+        _ => return Err(EINVAL),
+    };
+    let inline_len = posted
+        .inline_data()
+        .fold(0, |len, piece| piece.len().saturating_add(len));
+    let mut request = Request::new(verb, inline_len.try_into()?);
+    if let Detail::Remote { address, key, .. } = posted.detail {
+        (request.address, request.rkey) = (address, Rkey(key));
+    }
+    request.fence = posted.flags & IB_SEND_FENCE != 0;
+    request.solicited = posted.flags & IB_SEND_SOLICITED != 0;
+    Ok(SendWqe {
+        id: posted.id,
+        signaled: posted.flags & IB_SEND_SIGNALED != 0,
+        request,
+        operand,
+    })
+}
+
+impl Poster {
+    pub(super) fn new(
+        sends: Arc<Ring>,
+        limits: Limits,
+        receives: Arc<ReceiveQueue>,
+    ) -> Result<Pin<KBox<Self>>> {
+        KBox::pin_init(
+            pin_init!(Self { sends, limits, producer <- new_spinlock_irq!(0), receives }),
+            GFP_KERNEL,
+        )
+    }
+
+    pub(super) fn send(&self, posted: &Send<'_, Device>) -> Result {
+        let wqe = translate(posted)?;
+        let mut entry = [0; LONGEST_ENTRY];
+        let len = if wqe.request.len == 0 {
+            wqe.encode(ring_sges(posted.sges), &self.limits, &mut entry)
+                .map_err(|_| EINVAL)?
+        } else if matches!(wqe.request.verb, Verb::Read | Verb::Atomic(_)) {
+            return Err(EINVAL);
+        } else {
+            let mut room = Target::from(
+                wqe.encode_inline(&self.limits, &mut entry)
+                    .map_err(|_| EINVAL)?,
+            );
+            let append = |done: usize, piece| {
+                done.saturating_add(room.slice(done, usize::MAX).copy_from(piece))
+            };
+            posted
+                .inline_data()
+                .fold(0, append)
+                .saturating_add(offset::DATA)
+        };
+        self.sends.push(
+            &mut self.producer.lock(),
+            entry.get(..len).ok_or(EINVAL)?.into(),
+        )
+    }
+
+    pub(super) fn receive(&self, posted: Receive<'_>) -> Result {
+        if self.receives.is_shared() {
+            return Err(EINVAL);
+        }
+        self.receives.post(posted)
+    }
+}

@@ -1,0 +1,203 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Sending a packet: finding its route, and gathering its payload.
+
+use super::{loopback, memory::local_range, Session};
+use crate::abi::send::{self, Data, Operand};
+use crate::abi::sge::Sges;
+use crate::ah::Destination;
+use crate::device::Device;
+use crate::key::{Accessor, Key, Need};
+use crate::qp::send_queue::SendQueue;
+use crate::route::Route;
+use kernel::prelude::*;
+use kernel::sync::Arc;
+use rdma::span;
+use roce::wire::{Headers, MAX_HEADERS_LEN};
+use roce::{Access, Fault, Range, Reason, Source, Wire};
+
+/// The bytes of an outgoing packet's payload.
+pub(super) struct Outgoing<'a> {
+    pub(super) len: u32,
+    pub(super) accessor: Accessor,
+    pub(super) need: Need,
+    device: &'a Device,
+    cache: &'a mut Option<Arc<Key>>,
+    from: Origin<'a>,
+}
+
+enum Origin<'a> {
+    Inline(span::Source<'a>),
+    Buffers { sges: Sges<'a>, offset: u32 },
+    Remote(Range),
+}
+
+impl<'a> Origin<'a> {
+    #[inline]
+    fn of(source: Source, sends: &'a SendQueue) -> Self {
+        match source {
+            Source::None => Self::Inline([].as_slice().into()),
+            Source::Remote(range) => Self::Remote(range),
+            Source::Request { index, offset, len } => match sends.data(index) {
+                Data::Inline(bytes) => {
+                    Self::Inline(span::Source::from(bytes).slice(offset as usize, len as usize))
+                }
+                Data::Sges(sges) => Self::Buffers { sges, offset },
+            },
+        }
+    }
+}
+
+impl Outgoing<'_> {
+    pub(super) fn is_inline(&self) -> bool {
+        matches!(self.from, Origin::Inline(_))
+    }
+
+    /// Calls `visit` for each range of registered memory, unchecked.
+    #[inline]
+    pub(super) fn for_each_range(
+        &mut self,
+        mut visit: impl FnMut(&Arc<Key>, Range) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
+        let (mut buffers, mut remote) = match self.from {
+            Origin::Inline(_) => return Ok(()),
+            Origin::Buffers { sges, offset } => (sges.range(offset, self.len), None),
+            Origin::Remote(range) => (Sges::default().range(0, 0), Some(range)),
+        };
+        while let Some(range) = remote.take().or_else(|| buffers.next().map(local_range)) {
+            visit(Key::cached(self.cache, self.device, range.rkey.0)?, range)?;
+        }
+        Ok(())
+    }
+
+    /// Calls `append` with each piece in turn.
+    #[inline]
+    pub(super) fn gather(&mut self, mut append: impl FnMut(span::Source<'_>)) -> Result<(), Fault> {
+        if let Origin::Inline(bytes) = self.from {
+            if !bytes.is_empty() {
+                append(bytes);
+            }
+        }
+        let (accessor, need) = (self.accessor, self.need);
+        self.for_each_range(|key, range| {
+            key.open(accessor, range, need, |opened| {
+                opened.read(|_, piece| {
+                    append(piece);
+                    Ok(())
+                })
+            })
+        })
+    }
+}
+
+impl Session<'_> {
+    /// Where the datagram `index` goes.
+    fn destination(&mut self, index: u32) -> Result<Arc<Destination>, Fault> {
+        let (device, pd) = (self.qp.device(), self.accessor.pd);
+        match self
+            .resources
+            .sends
+            .get(index)
+            .map(|request| request.operand)
+        {
+            Some(Operand::AddressHandle(number)) => {
+                let destination = device
+                    .destinations
+                    .get(number)
+                    .filter(|destination| destination.pd == pd);
+                destination.ok_or(Fault::new(Reason::AddressHandle, number))
+            }
+            Some(Operand::Route(vector)) => self
+                .spelt_out(&vector)
+                .map_err(|_| Fault::new(Reason::AddressHandle, 0)),
+            _ => Err(Fault::new(Reason::AddressHandle, 0)),
+        }
+    }
+
+    /// The destination that an old rdma-core writes into the request itself.
+    #[cold]
+    fn spelt_out(&self, given: &send::Route) -> Result<Arc<Destination>> {
+        let device = self.qp.device();
+        let mut address = device.handle.address(given.sgid_index, given.dgid.into())?;
+        let vector = &mut address.vector;
+        (vector.flow_label, vector.hop_limit, vector.traffic_class) =
+            (given.flow_label, given.hop_limit, given.traffic_class);
+        let destination = Destination {
+            pd: self.accessor.pd,
+            route: Route::new(device, &address)?,
+        };
+        Ok(Arc::new(destination, GFP_ATOMIC)?)
+    }
+}
+
+impl Wire for Session<'_> {
+    fn transmit(&mut self, headers: &Headers, source: Source) -> Result<(), Fault> {
+        let len = source.payload_len();
+        let datagram = match source {
+            Source::Request { index, .. } if self.qp.kind.is_datagram() => {
+                Some(self.destination(index)?)
+            }
+            _ => None,
+        };
+        self.trace_packet(true, headers, len);
+        let resources = &mut *self.resources;
+        let Some(route) = datagram
+            .as_ref()
+            .map(|to| &to.route)
+            .or(resources.route.as_ref())
+        else {
+            return Ok(());
+        };
+        let (cache, need) = match source {
+            Source::Remote(_) => (&mut resources.remote_key, Need::remote(Access::READ)),
+            _ => (&mut resources.local_key, Need::LOCAL_READ),
+        };
+        let from = Origin::of(source, &resources.sends);
+        let mut outgoing = Outgoing {
+            len,
+            accessor: self.accessor,
+            need,
+            device: self.qp.device(),
+            cache,
+            from,
+        };
+
+        let mut encoded = [0; MAX_HEADERS_LEN];
+        let headers_len = headers.encode(len, &mut encoded);
+        if route.is_local {
+            let sender = loopback::Sender {
+                qp: self.qp,
+                route,
+                counters: self.counters,
+                turn: self.turn,
+            };
+            return sender.send(headers, headers_len, outgoing);
+        }
+        let port = route
+            .vector
+            .udp_source_port(self.accessor.qpn, headers.destination.get());
+        let encoded = encoded.get(..headers_len).unwrap_or_default();
+        self.train
+            .push(&route.path, port, encoded, len as usize, |filler| {
+                outgoing.gather(|piece| filler.append(piece))
+            })
+    }
+
+    fn stalled(&mut self) {
+        if let Some(route) = self
+            .resources
+            .route
+            .as_ref()
+            .filter(|route| !route.is_local)
+        {
+            route.path.stalled(self.accessor.qpn);
+        }
+    }
+
+    #[inline]
+    fn confirmed(&mut self) {
+        if let Some(route) = &self.resources.route {
+            route.path.confirm();
+        }
+    }
+}

@@ -1,0 +1,224 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Receive queues: a QP's own, or a shared one.
+
+use crate::abi::{self, receive};
+use crate::context::{Context, MapInfo};
+use crate::device::Device;
+use crate::limits;
+use crate::pd::Pd;
+use crate::ring::Ring;
+use kernel::prelude::*;
+use kernel::sync::{new_spinlock_irq, Arc, SpinLockIrq};
+use kernel::uaccess::UserSlice;
+use rdma::verbs::request::{Receive, Sge};
+use rdma::verbs::srq::{self, Attributes, Events};
+use rdma::verbs::UserData;
+
+const LONGEST_ENTRY: usize = receive::offset::DATA + limits::SGES as usize * abi::sge::SGE_LEN;
+
+/// `struct rxe_create_srq_resp`.
+#[derive(IntoBytes, zerocopy_derive::Immutable)]
+#[repr(C)]
+struct Created {
+    ring: MapInfo,
+    xrc_number: [u32; 2],
+}
+
+struct State {
+    ring: Ring,
+    consumer: u32,
+    /// Used only for a kernel consumer.
+    producer: u32,
+    /// Falling below this many entries raises an event, once.
+    limit: u32,
+}
+
+impl State {
+    fn posted(&self) -> u32 {
+        self.ring.geometry.used(self.ring.producer(), self.consumer)
+    }
+}
+
+#[pin_data]
+pub(crate) struct ReceiveQueue {
+    /// The domain of the keys in its requests.
+    pub(crate) pd: Arc<Pd>,
+    pub(crate) max_sge: u32,
+    /// Only a shared queue has them.
+    events: Option<Events>,
+    #[pin]
+    state: SpinLockIrq<State>,
+}
+
+/// A kernel consumer's scatter list, as a ring holds it.
+pub(crate) fn ring_sges(sges: &[Sge]) -> impl Iterator<Item = abi::sge::Sge> + '_ {
+    sges.iter().map(|sge| abi::sge::Sge {
+        address: sge.address,
+        len: sge.length,
+        lkey: sge.key,
+    })
+}
+
+impl ReceiveQueue {
+    pub(crate) fn new(
+        pd: &Arc<Pd>,
+        entries: u32,
+        max_sge: u32,
+        context: Option<&Arc<Context>>,
+        events: Option<Events>,
+    ) -> Result<Arc<Self>> {
+        if entries > limits::QUEUE_DEPTH || max_sge > limits::SGES {
+            return Err(EINVAL);
+        }
+        let ring = Ring::new(entries, receive::entry_len(max_sge), context)?;
+        let state = State {
+            ring,
+            consumer: 0,
+            producer: 0,
+            limit: 0,
+        };
+        let queue =
+            pin_init!(Self { pd: pd.clone(), max_sge, events, state <- new_spinlock_irq!(state) });
+        Arc::pin_init(queue, GFP_KERNEL_ACCOUNT)
+    }
+
+    pub(crate) fn is_shared(&self) -> bool {
+        self.events.is_some()
+    }
+
+    pub(crate) fn capacity(&self) -> u32 {
+        self.state.lock().ring.geometry.capacity()
+    }
+
+    pub(crate) fn map_info(&self) -> MapInfo {
+        self.state.lock().ring.map_info()
+    }
+
+    pub(crate) fn posted(&self) -> u32 {
+        self.state.lock().posted()
+    }
+
+    /// Moves the oldest request into `copy`, if there is one. Not for use with interrupts off.
+    #[inline]
+    pub(crate) fn take(&self, copy: &mut [u8]) -> bool {
+        let mut state = self.state.lock();
+        let Some(left) = state.posted().checked_sub(1) else {
+            return false;
+        };
+        state.ring.read(state.consumer, copy);
+        state.consumer = state.consumer.wrapping_add(1);
+        state.ring.set_consumer(state.consumer);
+        if let Some(events) = self.events.as_ref().filter(|_| left < state.limit) {
+            state.limit = 0;
+            drop(state);
+            events.limit_reached();
+        }
+        true
+    }
+
+    /// Forgets all that is posted.
+    pub(crate) fn discard(&self) {
+        let mut state = self.state.lock();
+        state.consumer = state.ring.producer();
+        state.ring.set_consumer(state.consumer);
+    }
+
+    /// An empty ring for `entries`, whose place has been told to the process.
+    fn replacement(&self, entries: u32, user: Option<UserData<'_, Device>>) -> Result<Ring> {
+        if !(1..=limits::QUEUE_DEPTH).contains(&entries) {
+            return Err(EINVAL);
+        }
+        let context = user.as_ref().map(UserData::context);
+        let ring = Ring::new(entries, receive::entry_len(self.max_sge), context)?;
+        if let Some(user) = user {
+            // This command has no reply: its request says where to put one.
+            let mut address = [0; size_of::<u64>()];
+            user.read(&mut address)?;
+            let address = UserPtr::from_addr(u64::from_ne_bytes(address) as usize);
+            UserSlice::new(address, size_of::<MapInfo>())
+                .writer()
+                .write_slice(ring.map_info().as_bytes())?;
+        }
+        Ok(ring)
+    }
+}
+
+impl srq::Operations<Device> for ReceiveQueue {
+    fn create(
+        pd: &Arc<Pd>,
+        size: Attributes,
+        events: Events,
+        user: Option<UserData<'_, Device>>,
+    ) -> Result<Arc<Self>> {
+        if size.max_wr == 0 {
+            return Err(EINVAL);
+        }
+        pd.device.census.srqs.admit(|| {
+            let context = user.as_ref().map(UserData::context);
+            let queue = Self::new(pd, size.max_wr, size.max_sge.max(1), context, Some(events))?;
+            if let Some(user) = user {
+                user.reply(
+                    Created {
+                        ring: queue.map_info(),
+                        xrc_number: [0; 2],
+                    }
+                    .as_bytes(),
+                )?;
+            }
+            Ok(queue)
+        })
+    }
+
+    fn modify(
+        &self,
+        entries: Option<u32>,
+        limit: Option<u32>,
+        user: Option<UserData<'_, Device>>,
+    ) -> Result {
+        // Declared first, so that whichever ring loses is freed after the lock.
+        let mut other = entries
+            .map(|entries| self.replacement(entries, user))
+            .transpose()?;
+        let mut state = self.state.lock();
+        let limit = limit.unwrap_or(state.limit);
+        if limit > entries.unwrap_or(state.ring.geometry.capacity())
+            || entries.is_some_and(|entries| state.posted() > entries)
+        {
+            return Err(EINVAL);
+        }
+        if let Some(ring) = &mut other {
+            state.producer = ring.take_over(&state.ring, state.ring.producer(), state.consumer)?;
+            state.consumer = 0;
+            core::mem::swap(&mut state.ring, ring);
+        }
+        state.limit = limit;
+        Ok(())
+    }
+
+    fn query(&self) -> Attributes {
+        let state = self.state.lock();
+        Attributes {
+            max_wr: state.ring.geometry.capacity(),
+            max_sge: self.max_sge,
+            srq_limit: state.limit,
+        }
+    }
+
+    fn post(&self, request: Receive<'_>) -> Result {
+        let mut entry = [0; LONGEST_ENTRY];
+        let len = receive::encode(
+            request.id,
+            ring_sges(request.sges),
+            self.max_sge,
+            &mut entry,
+        )
+        .map_err(|_| EINVAL)?;
+        let State { ring, producer, .. } = &mut *self.state.lock();
+        ring.push(producer, entry.get(..len).ok_or(EINVAL)?.into())
+    }
+
+    fn destroy(&self) {
+        self.pd.device.census.srqs.give_back(1);
+    }
+}
