@@ -179,10 +179,10 @@ pub trait Wire {
     /// completes as soon as this returns, so its payload must have been copied by then.
     fn transmit(&mut self, headers: &Headers, source: Source) -> Result<(), Fault>;
 
-    /// The peer has been silent for several round trips: the next hop may have changed.
+    /// The peer has long been silent, or only repeats itself: the next hop may have changed.
     fn stalled(&mut self);
 
-    /// The peer has acknowledged something new, so the next hop is right.
+    /// The peer has acknowledged or requested something new, so the next hop is right.
     fn confirmed(&mut self);
 }
 

@@ -85,6 +85,10 @@ pub(crate) struct Requester {
     credits: Option<u32>,
     /// How many outstanding requests need a receive.
     consumers: u32,
+    /// How many packets have gone since one asked for an ACK.
+    unasked: u32,
+    /// This QP invalidates keys, which waits for the ACK of everything before.
+    invalidates: bool,
     window: Window,
     timer: Timer,
     recovery: Recovery,
@@ -108,6 +112,8 @@ impl Requester {
             gap: Gap::default(),
             credits: None,
             consumers: 0,
+            unasked: 0,
+            invalidates: false,
             window: Window::new(Mtu::MIN),
             timer: Timer::default(),
             recovery: Recovery::default(),

@@ -183,6 +183,9 @@ pub struct Request {
     pub fence: bool,
     /// Its receive completion raises a solicited event.
     pub solicited: bool,
+    /// Nobody waits for it to complete: it is unsignaled, and the send queue has room to spare. In
+    /// a busy stream it may then share the ACK of a later request.
+    pub unwatched: bool,
 }
 
 impl Request {
@@ -195,6 +198,7 @@ impl Request {
             rkey: Rkey(0),
             fence: false,
             solicited: false,
+            unwatched: false,
         }
     }
 

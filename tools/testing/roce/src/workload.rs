@@ -113,6 +113,7 @@ impl Workload {
         };
         request.fence = random.chance(0.05);
         request.solicited = random.chance(0.3);
+        request.unwatched = random.chance(0.7);
         let extra = match request.verb {
             Verb::Send(extra) => Some(extra),
             Verb::Write(immediate) => immediate.map(Extra::Immediate),

@@ -14,7 +14,8 @@ const CONTROLLED_QKEY: u32 = 1 << 31;
 
 /// Sends what stands for `count` PSNs of request `index`, from `psn` on.
 ///
-/// Returns how many of them went, and why not all did.
+/// If `ask`, the last packet of a SEND or a WRITE among them asks for an ACK. Returns how many PSNs
+/// went, and why not all did.
 #[inline]
 pub(super) fn send<H: Host>(
     cx: &mut Context<'_, H>,
@@ -22,11 +23,12 @@ pub(super) fn send<H: Host>(
     slot: &Slot,
     psn: Psn,
     count: u32,
+    ask: bool,
 ) -> (u32, Result<(), Fault>) {
     let whole = slot.request.range();
     let word = Range { len: 8, ..whole };
     let (operation, extension) = match slot.request.verb {
-        Verb::Send(_) | Verb::Write(_) => return send_segments(cx, index, slot, psn, count),
+        Verb::Send(_) | Verb::Write(_) => return send_segments(cx, index, slot, psn, count, ask),
         Verb::Datagram { .. } => return all(1, send_datagram(cx, index, slot)),
         Verb::Local(_) => return (0, Ok(())),
         Verb::Read => {
@@ -55,24 +57,21 @@ fn all(count: u32, result: Result<(), Fault>) -> (u32, Result<(), Fault>) {
     (if result.is_ok() { count } else { 0 }, result)
 }
 
-/// Sends packets of a SEND or a WRITE. On RC, the last of them asks for an ACK.
+/// Sends packets of a SEND or a WRITE.
 fn send_segments<H: Host>(
     cx: &mut Context<'_, H>,
     index: u32,
     slot: &Slot,
     psn: Psn,
     count: u32,
+    ask: bool,
 ) -> (u32, Result<(), Fault>) {
     let mtu = cx.setup.attributes.mtu;
     let middle = match slot.request.verb {
         Verb::Write(_) => Operation::WriteMiddle,
         _ => Operation::SendMiddle,
     };
-    let asks_at = if cx.setup.kind == Kind::Rc {
-        count.wrapping_sub(1)
-    } else {
-        count
-    };
+    let asks_at = count.wrapping_sub(ask.into());
     let mut headers = cx.headers(middle, psn, Extension::None);
     let mut offset = mtu.span(psn.since(slot.first));
     for sent in 0..count {

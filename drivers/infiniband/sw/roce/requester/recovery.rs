@@ -388,7 +388,7 @@ impl Requester {
                 self.recovery.resend = Some(Resend { index, ..resend });
                 break;
             } else {
-                let (sent, result) = packets::send(cx, index, &slot, psn, count);
+                let (sent, result) = packets::send(cx, index, &slot, psn, count, true);
                 let packets = if verb.is_answered() {
                     sent.min(1)
                 } else {

@@ -6,8 +6,11 @@ use super::{packets, Requester, Slot};
 use crate::{
     context::{Context, Setup, Stop},
     pacer::{Pacer, MAX_BURST},
-    Cause, Fault, Host, Kind, Local, Reason, Request, Verb, MAX_MESSAGE, MAX_WINDOW,
+    Cause, Fault, Host, Kind, Local, Nanos, Reason, Request, Verb, MAX_MESSAGE, MAX_WINDOW,
 };
+
+/// At least one in so many packets of unwatched requests asks for an ACK.
+const MAX_UNASKED: u32 = 16;
 
 /// The number of PSNs that a request takes, unless this QP cannot carry it out.
 #[inline]
@@ -92,6 +95,7 @@ impl Requester {
     }
 
     fn execute<H: Host>(&mut self, cx: &mut Context<'_, H>, local: Local) -> Result<bool, Stop> {
+        self.invalidates |= local == Local::Invalidate;
         if (local == Local::Invalidate && self.is_busy()) || !cx.spend(1) {
             return Ok(false);
         }
@@ -138,8 +142,14 @@ impl Requester {
             return Ok(false);
         }
         let idle = self.in_flight() == 0;
-        let (sent, result) = packets::send(cx, self.current, slot, self.next, count);
+        let ask = count < left || !self.may_share_ack(cx.now, &slot.request, count);
+        let (sent, result) = packets::send(cx, self.current, slot, self.next, count, ask);
         if sent > 0 {
+            self.unasked = if ask {
+                0
+            } else {
+                self.unasked.saturating_add(sent)
+            };
             let last = self.next.plus(sent).previous();
             if verb.is_answered() {
                 self.answers.insert(last);
@@ -148,10 +158,22 @@ impl Requester {
                 self.consumers = self.consumers.saturating_add(1);
                 self.credits = self.credits.map(|credits| credits.saturating_sub(1));
             }
-            self.timer.sent(cx.now, last, idle);
+            self.timer.sent(cx.now, ask.then_some(last), idle);
             self.move_next(sent, left);
         }
         self.note(self.current, result)
+    }
+
+    /// Whether the last `count` packets of a request may go without asking for an ACK, which for a
+    /// small message costs as much as the message. If nothing follows after all, a probe asks.
+    #[inline]
+    fn may_share_ack(&self, now: Nanos, request: &Request, count: u32) -> bool {
+        request.unwatched
+            && !request.verb.is_answered()
+            && !self.invalidates
+            && self.unasked.saturating_add(count) < MAX_UNASKED.min(self.window.burst())
+            && !(request.verb.needs_receive() && matches!(self.credits, Some(0 | 1)))
+            && self.timer.is_streaming(now)
     }
 
     #[inline]
@@ -166,7 +188,7 @@ impl Requester {
         if count == 0 || !cx.spend(count) {
             return Ok(false);
         }
-        let (sent, result) = packets::send(cx, self.current, slot, self.next, count);
+        let (sent, result) = packets::send(cx, self.current, slot, self.next, count, false);
         if sent > 0 {
             pacer.sent(cx.now, sent);
             self.move_next(sent, left);

@@ -14,6 +14,8 @@ const CALM_PROBE: Nanos = 8 * MILLISECOND;
 /// The shortest wait on a path that has lost a packet within [`LOSS_MEMORY`].
 const EAGER_PROBE: Nanos = MILLISECOND / 4;
 const LOSS_MEMORY: Nanos = 1000 * MILLISECOND;
+/// The longest pause within a stream of requests.
+const STREAM_GAP: Nanos = MILLISECOND;
 /// A silence that casts doubt on the next hop.
 const STALL: Nanos = 50 * MILLISECOND;
 
@@ -36,6 +38,7 @@ pub(super) struct Timer {
     /// When the wait for the next probe began.
     probe_from: Nanos,
     lossy_until: Nanos,
+    streaming_until: Nanos,
     probes: u8,
     timeouts: u8,
     ever_progressed: bool,
@@ -67,14 +70,21 @@ impl Timer {
         self.lossy_until = now.saturating_add(LOSS_MEMORY);
     }
 
-    /// New packets have left, and the one with PSN `last` will be answered.
+    /// Whether new packets are leaving in quick succession on a path that loses none.
     #[inline]
-    pub(super) fn sent(&mut self, now: Nanos, last: Psn, was_idle: bool) {
+    pub(super) fn is_streaming(&self, now: Nanos) -> bool {
+        now < self.streaming_until && now >= self.lossy_until
+    }
+
+    /// New packets have left, and the one with PSN `asking` will be answered.
+    #[inline]
+    pub(super) fn sent(&mut self, now: Nanos, asking: Option<Psn>, was_idle: bool) {
         if was_idle {
             self.restart(now);
         }
         self.probe_from = now;
-        self.timed.get_or_insert((last, now));
+        self.streaming_until = now.saturating_add(STREAM_GAP);
+        self.timed = self.timed.or(asking.map(|psn| (psn, now)));
     }
 
     /// Times a retransmission, or nothing, in place of a packet whose answer a loss has put off.

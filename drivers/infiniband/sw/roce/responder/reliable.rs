@@ -15,6 +15,9 @@ const MAX_REPEATS: u8 = 3;
 /// How long early packets wait for a peer that may be gone.
 const KEEP_TIME: Nanos = 2_000_000_000;
 
+/// A duplicate this long after the last new request suggests that our answers are going astray.
+const STALL: Nanos = 20_000_000;
+
 /// What the responder owes the requester, apart from replies.
 #[derive(Debug, Default)]
 pub(super) struct Acks {
@@ -36,11 +39,14 @@ pub(super) struct Acks {
     chained: bool,
     /// When the last NAK was sent.
     nak_at: Nanos,
+    /// The expected PSN when the host was last told of progress, and when that was.
+    confirmed: (Psn, Nanos),
 }
 
 impl Acks {
     pub(super) fn start(&mut self, expected: Psn) {
         self.psn = expected.previous();
+        self.confirmed.0 = expected;
     }
 }
 
@@ -73,6 +79,10 @@ impl Responder {
         let waiting = self.kept.psns().contains(self.expected);
         if psn.is_before(self.expected) {
             cx.host.count(Count::DuplicateRequest);
+            let (confirmed, at) = self.acks.confirmed;
+            if asks && confirmed == self.expected && cx.now.saturating_sub(at) >= STALL {
+                cx.host.stalled();
+            }
             self.acks.repeat_due |= asks;
             match packet.headers.operation {
                 Operation::ReadRequest | Operation::CompareSwap | Operation::FetchAdd => {
@@ -222,6 +232,10 @@ impl Responder {
         cx: &mut Context<'_, H>,
         pacer: &mut Pacer,
     ) -> Result<Option<Nanos>, Stop> {
+        if self.acks.confirmed.0 != self.expected {
+            self.acks.confirmed = (self.expected, cx.now);
+            cx.host.confirmed();
+        }
         // No ACK may overtake a reply: the requester would take the reply for lost.
         while self.send_replies(cx, pacer)? {
             if !self.kept.psns().contains(self.expected) {

@@ -7,7 +7,7 @@ use roce::{
     wire::{Extension, Operation},
     Changes, Count, Flush, Mtu, Psn, Status, Verb,
 };
-use simulator::{settings, Buffer, Link, World, MS, SECOND};
+use simulator::{settings, Buffer, Link, World, MS, SECOND, US};
 use std::{cell::Cell, rc::Rc};
 
 #[test]
@@ -240,4 +240,35 @@ fn early_packets_of_a_peer_that_has_gone_are_let_go() {
     assert_eq!(world.ends[1].node.kept(), 9);
     world.finish();
     assert_eq!(world.ends[1].node.kept(), 0);
+}
+
+#[test]
+fn a_stream_of_unwatched_requests_shares_acks() {
+    for peer in [OURS, C] {
+        for (pause, acks) in [(100 * US, 8), (2 * MS, 100)] {
+            let mut world = World::new(0, [OURS, peer], &settings());
+            let [local, remote] = crate::buffers(&mut world, 64);
+            for _ in 0..100 {
+                let request = roce::Request {
+                    unwatched: true,
+                    ..remote.remote(WRITE)
+                };
+                world.ends[0].node.post(request, local);
+                world.run_for(pause, |_| {});
+            }
+            assert!(world.finish() < 10 * MS);
+            assert_eq!(world.backward.log.len(), acks);
+        }
+    }
+}
+
+#[test]
+fn a_responder_whose_acks_go_astray_says_so() {
+    let mut world = World::rc();
+    world.backward.loss = 1.0;
+    post(&mut world, WRITE, 8);
+    world.run_for(15 * MS, |_| {});
+    assert_eq!(world.ends[1].node.stalls, 0);
+    world.run_for(15 * MS, |_| {});
+    assert_eq!(world.ends[1].node.stalls, 1);
 }

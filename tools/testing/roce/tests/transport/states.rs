@@ -133,5 +133,5 @@ fn a_reset_qp_starts_afresh() {
 
 #[test]
 fn the_state_is_small() {
-    assert!(size_of::<Qp>() <= 1024 && size_of::<Slot>() <= 64 && size_of::<Reply>() <= 40);
+    assert!(size_of::<Qp>() <= 1024 && size_of::<Slot>() <= 56 && size_of::<Reply>() <= 40);
 }
