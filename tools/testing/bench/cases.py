@@ -83,6 +83,11 @@ def lossy(name: str, title: str, netem: str, baseline: str | None, verb: str = "
     )
 
 
+def stall(name: str, title: str, network: str, change: str) -> Case:
+    row = Row(f"Longest stall: {title}", "ms")
+    return Case(f"stall-{name}", "stalls", network, f"stall {change}", (row,))
+
+
 BOTH = "siw tcp"
 
 CASES = [
@@ -147,6 +152,15 @@ CASES = [
     bandwidth("virtio", "guests", "WRITE over virtio-net", network="virtio", rivals=BOTH),
     bandwidth("virtio-read", "guests", "READ over virtio-net", verb="read", network="virtio"),
     latency("virtio-latency", "guests", "SEND latency over virtio-net", "send", "virtio"),
+    stall("none", "no change", "switched", "true"),
+    stall("peer", "peer announces a new MAC", "switched", "change_peer_mac_announced"),
+    stall("silent-peer", "peer's MAC changes silently", "switched", "change_peer_mac_silently"),
+    stall("mute-peer", "mute peer's MAC changes", "switched", "change_mute_peer_mac"),
+    stall("flap", "link down for 0.3 s", "switched", "flap_peer_link"),
+    stall("router", "router announces a new MAC", "routed", "change_router_mac_announced"),
+    stall("silent-router", "router's MAC changes silently", "routed", "change_mute_router_mac"),
+    stall("gateway", "new gateway", "routed", "change_gateway"),
+    stall("bond", "bond fails over", "bonded", "fail_bond_over"),
     Case(
         "memory",
         "memory",

@@ -41,24 +41,14 @@ stop_perf() {
 		cp /tmp/perf.data "$OUTPUT" && rm /tmp/perf.*
 }
 
-network_veth() {
-	two_hosts
-}
-
-network_virtio() {
-	two_hosts
-}
-
-network_bridge() {
-	bridged_hosts a b
-}
-
-network_incast() {
-	bridged_hosts a b c d
-}
-
-network_first_namespace() {
-	first_namespace_hosts
+# make_network NAME
+make_network() {
+	case $1 in
+	veth | virtio) two_hosts ;;
+	bridge) bridged_hosts a b ;;
+	incast) bridged_hosts a b c d ;;
+	*) "$1_hosts" ;;
+	esac
 }
 
 # enter_network NETWORK CONTENDER: TCP is given siw's devices, which stay idle.
@@ -69,7 +59,7 @@ enter_network() {
 	else
 		LINK_TYPE=siw
 		in_each_guest modprobe siw
-	fi && "network_$1"
+	fi && make_network "$1"
 }
 
 leave_network() {

@@ -3,8 +3,12 @@
 #
 # The commands that cases.py names. Each runs under `set -e` and emits its figures.
 
-# shellcheck source=tools/testing/selftests/rdma/lib/nvme.sh
-source "$RDMA_LIB/nvme.sh"
+# shellcheck source-path=tools/testing/selftests/rdma/lib
+{
+	source "$RDMA_LIB/changes.sh"
+	source "$RDMA_LIB/flow.sh"
+	source "$RDMA_LIB/nvme.sh"
+}
 
 link_mtu() {
 	ip_on a "link set ${NETDEV[a]} mtu $1"
@@ -151,6 +155,14 @@ storage() {
 	fio_job write 128k '.write.bw / 1024'
 	fio_job read 128k '.read.bw / 1024'
 	fio_job randread 4k '.read.iops / 1000'
+}
+
+# stall CHANGE: the longest wait for a completion in a flow that lives through it.
+stall() {
+	start_flow --timeout 14 --retry 7 "$RDMA_A" "$RDMA_B"
+	"$1"
+	PATIENCE=15 expect_flow_to_go_on
+	emit "$(grep -oP 'longest_stall_ms=\K[0-9]+' "$FLOW_LOG")"
 }
 
 memory() {

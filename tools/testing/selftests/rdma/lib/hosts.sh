@@ -6,6 +6,8 @@
 
 # Each host's RDMA device, netdev, addresses and namespace.
 declare -gA DEV=() NETDEV=() IP4=() IP6=() NETNS=([init]='')
+# Hosts a and b as C programs take them: NETNS:DEVICE:ADDRESS.
+: "${RDMA_A:=}" "${RDMA_B:=}"
 # The link type of new devices.
 : "${LINK_TYPE:=rxe}"
 
