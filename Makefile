@@ -56,7 +56,8 @@ module:
 ifdef CLIPPY
 	@$(ENTER) tools/testing/lint clippy_module
 else
-	@$(ENTER) make -s $(JOBS) -C /usr/src/kernel-build M=/ferroce MO=/ferroce/build/module modules
+	@$(ENTER) make -s $(JOBS) -C /usr/src/kernel-build M=/ferroce MO=/ferroce/build/module \
+		CONFIG_DEBUG_INFO_BTF_MODULES= modules
 endif
 
 programs:
