@@ -8,6 +8,8 @@ use crate::{psn::PsnSet, Count, Host, Lane, Nanos, Packet, Psn, MAX_WINDOW};
 const REORDER_PACKETS: u32 = 8;
 /// How long a gap may stand still before it counts as a loss, however few packets are behind it.
 const REORDER_TIME: Nanos = 2_000_000;
+/// How often that time may double, once for each packet that was wrongly given up for lost.
+const MAX_DOUBLINGS: u8 = 4;
 /// How many real losses it takes to forget that the path reorders.
 const REORDER_MEMORY: u8 = 8;
 
@@ -87,6 +89,7 @@ pub(crate) struct Gap {
     phase: Phase,
     /// Above zero while the path is thought to reorder.
     tolerance: u8,
+    doublings: u8,
 }
 
 impl Gap {
@@ -123,8 +126,11 @@ impl Gap {
     #[inline]
     pub(crate) fn close(&mut self) {
         match core::mem::take(&mut self.phase) {
-            Phase::Open { overtaken: 1.., .. } => self.tolerate(),
-            Phase::Reported => self.tolerance = self.tolerance.saturating_sub(1),
+            Phase::Open { overtaken: 1.., .. } => self.tolerance = REORDER_MEMORY,
+            Phase::Reported => {
+                self.tolerance = self.tolerance.saturating_sub(1);
+                self.doublings = self.doublings.min(self.tolerance);
+            }
             Phase::Open { .. } | Phase::Closed => {}
         }
     }
@@ -132,13 +138,16 @@ impl Gap {
     /// A packet that was given up for lost was only late.
     #[inline]
     pub(crate) fn tolerate(&mut self) {
+        if self.tolerance > 0 {
+            self.doublings = self.doublings.saturating_add(1).min(MAX_DOUBLINGS);
+        }
         self.tolerance = REORDER_MEMORY;
     }
 
     /// Whether to ask for the missing packet now. Says yes once for each gap.
     #[inline]
     pub(crate) fn report(&mut self, now: Nanos) -> bool {
-        let Phase::Open { since, overtaken } = self.phase else {
+        let Phase::Open { overtaken, .. } = self.phase else {
             return false;
         };
         let enough = if self.tolerance > 0 {
@@ -146,7 +155,7 @@ impl Gap {
         } else {
             1
         };
-        let lost = overtaken >= enough || now.saturating_sub(since) >= REORDER_TIME;
+        let lost = overtaken >= enough || self.deadline().is_some_and(|at| now >= at);
         if lost {
             self.phase = Phase::Reported;
         }
@@ -156,7 +165,7 @@ impl Gap {
     #[inline]
     pub(crate) fn deadline(&self) -> Option<Nanos> {
         match self.phase {
-            Phase::Open { since, .. } => Some(since.saturating_add(REORDER_TIME)),
+            Phase::Open { since, .. } => Some(since.saturating_add(REORDER_TIME << self.doublings)),
             Phase::Closed | Phase::Reported => None,
         }
     }

@@ -188,6 +188,8 @@ impl Requester {
     pub(crate) fn dropped(&mut self, now: Nanos) {
         self.congested();
         self.timer.saw_loss(now);
+        // The wait for a probe is no part of the round trip.
+        self.timer.retime(now, None);
     }
 
     pub(crate) fn path_changed(&mut self) {

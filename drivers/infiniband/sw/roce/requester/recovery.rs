@@ -66,6 +66,8 @@ pub(super) struct Recovery {
     rnr_retries: u8,
     /// Above zero while the peer is thought to drop early packets.
     discards: u8,
+    /// The last selective retransmission found nothing kept. Once can be an accident of ordering.
+    suspect: bool,
     new_path: bool,
 }
 
@@ -101,6 +103,10 @@ impl Recovery {
     pub(super) fn progress(&mut self, oldest: Psn) {
         self.rnr_retries = 0;
         self.new_path = false;
+        if matches!(self.repair, Some(Repair { motive: Motive::Nak, end, .. }) if end.is_before(oldest))
+        {
+            self.suspect = false;
+        }
         self.repair
             .take_if(|repair| !oldest.is_before(repair.horizon));
         self.resend.take_if(|resend| !oldest.is_before(resend.end));
@@ -231,7 +237,9 @@ impl Requester {
     /// The peer has acknowledged a retransmission and nothing that was sent before it.
     fn nothing_kept<H: Host>(&mut self, cx: &mut Context<'_, H>, repair: Repair) {
         if repair.motive == Motive::Nak && repair.end == repair.start.next() {
-            self.recovery.discards = DISCARD_MEMORY;
+            if core::mem::replace(&mut self.recovery.suspect, true) {
+                self.recovery.discards = DISCARD_MEMORY;
+            }
         } else if repair.motive != Motive::NotReady {
             self.window
                 .lost(self.next, repair.horizon.since(repair.end));

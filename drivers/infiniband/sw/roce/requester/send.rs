@@ -111,7 +111,7 @@ impl Requester {
         Ok(true)
     }
 
-    /// Sends one burst if the window has room for all of it.
+    /// Sends one burst if the window has room for it.
     #[inline]
     fn send_reliably<H: Host>(
         &mut self,
@@ -126,6 +126,10 @@ impl Requester {
         let left = slot.left(self.next);
         let room = self.window.size().saturating_sub(self.in_flight());
         let mut count = left.min(self.window.burst());
+        if self.window.was_cut() && self.timer.is_lossy(cx.now) && !verb.is_answered() {
+            // Any packet behind a lost one brings a NAK sooner than silence brings a probe.
+            count = count.min(room.max(1));
+        }
         if room < count {
             self.window.set_limiting(true);
             return Ok(false);

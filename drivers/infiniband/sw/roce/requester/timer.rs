@@ -66,6 +66,11 @@ impl Timer {
         now.saturating_sub(then) <= self.round_trip
     }
 
+    #[inline]
+    pub(super) fn is_lossy(&self, now: Nanos) -> bool {
+        now < self.lossy_until
+    }
+
     pub(super) fn saw_loss(&mut self, now: Nanos) {
         self.lossy_until = now.saturating_add(LOSS_MEMORY);
     }
@@ -73,7 +78,7 @@ impl Timer {
     /// Whether new packets are leaving in quick succession on a path that loses none.
     #[inline]
     pub(super) fn is_streaming(&self, now: Nanos) -> bool {
-        now < self.streaming_until && now >= self.lossy_until
+        now < self.streaming_until && !self.is_lossy(now)
     }
 
     /// New packets have left, and the one with PSN `asking` will be answered.
@@ -130,7 +135,7 @@ impl Timer {
 
     #[inline]
     fn probe_at(&self) -> Nanos {
-        let lossy = self.probe_from < self.lossy_until;
+        let lossy = self.is_lossy(self.probe_from);
         let floor = if lossy { EAGER_PROBE } else { CALM_PROBE };
         let first = self.round_trip.saturating_mul(2).max(floor);
         let wait = first.saturating_mul(1 << self.probes.min(16));

@@ -15,6 +15,11 @@ const INITIAL: u32 = MAX_BURST;
 const MAX_BYTES: u32 = 2 << 20;
 /// The packets gained in a round trip.
 const GAIN: u32 = 2;
+/// A window below this gains only one: it would otherwise overshoot by a large part of itself.
+const TINY: u32 = 16;
+/// A window near this size or below loses at most a quarter in a round trip. While a flow repairs a
+/// loss the others grow into its place, so a small one tends to lose again at once.
+const SMALL: u32 = 32;
 
 #[derive(Debug)]
 pub(super) struct Window {
@@ -55,6 +60,12 @@ impl Window {
         (self.size / 2).min(MAX_BURST)
     }
 
+    /// Whether it has been cut within the last round trip.
+    #[inline]
+    pub(super) fn was_cut(&self) -> bool {
+        self.cut.is_some()
+    }
+
     #[inline]
     pub(super) fn set_limiting(&mut self, limiting: bool) {
         self.limiting = limiting;
@@ -71,7 +82,8 @@ impl Window {
             self.size = self.size.saturating_add(packets).min(self.threshold);
             return;
         }
-        self.fraction = self.fraction.saturating_add(packets.saturating_mul(GAIN));
+        let gain = if self.size < TINY { 1 } else { GAIN };
+        self.fraction = self.fraction.saturating_add(packets.saturating_mul(gain));
         while self.fraction >= self.size {
             self.fraction = self.fraction.saturating_sub(self.size);
             self.size = self.size.saturating_add(1).min(self.max);
@@ -103,7 +115,8 @@ impl Window {
     }
 
     fn shrink(&mut self, next: Psn, packets: u32) {
-        let (_, floor) = *self.cut.get_or_insert((next, self.size / 2));
+        let gentle = self.size.saturating_sub(self.size.div_ceil(4)).min(SMALL);
+        let (_, floor) = *self.cut.get_or_insert((next, gentle.max(self.size / 2)));
         self.size = self.size.saturating_sub(packets).max(floor).max(MIN);
         self.threshold = self.size;
     }

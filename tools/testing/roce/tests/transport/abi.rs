@@ -254,12 +254,18 @@ fn completions_are_ib_uverbs_wc() {
         port,
     ]);
     assert_eq!(
-        Completion::received(9, Qpn::new(5), &delivery).encode(),
+        Completion::received(9, Qpn::new(5), &delivery).encode(None),
         expected[..48]
     );
+    let invalidated = Delivery {
+        extra: Extra::Invalidate(Rkey(7)),
+        ..delivery
+    };
+    let entry = Completion::received(9, Qpn::new(5), &invalidated).encode(Some(true));
+    assert_eq!((entry[24], entry[36], entry[44]), (7, 1 | 8, 2));
     let failed = Completion::failed_send(9, Qpn::new(5), Status::RetryExceeded);
     assert_eq!(
-        failed.encode(),
+        failed.encode(None),
         slot(&[(0, 9), (8, 12), (28, 5), port])[..48]
     );
 }

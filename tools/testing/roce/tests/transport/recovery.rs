@@ -272,3 +272,15 @@ fn a_responder_whose_acks_go_astray_says_so() {
     world.run_for(15 * MS, |_| {});
     assert_eq!(world.ends[1].node.stalls, 1);
 }
+
+#[test]
+fn one_retransmission_that_finds_nothing_kept_does_not_end_selective_repair() {
+    let mut world = World::rc();
+    for (round, limit) in [0, 512, 0, 512].into_iter().enumerate() {
+        world.ends[1].node.store_limit = limit;
+        world.forward.drop_first(1, psn(10 * round as u32 + 3));
+        post(&mut world, WRITE, 10 * 1024);
+        world.finish();
+    }
+    assert_eq!(world.ends[0].node.counted(Count::GoBack), 2);
+}

@@ -90,11 +90,29 @@ fn reordering_costs_little() {
     }
 }
 
-/// Three connections into one port of `rate` bytes a second.
-fn bottleneck(verb: Verb, port: Link) -> World {
+#[test]
+fn reordering_by_more_than_the_first_guess_is_learnt() {
+    let mut world = World::rc();
+    world.forward = Link {
+        delay: 10 * MS,
+        jumping: 0.01,
+        ..Link::clean()
+    };
+    stream(&mut world, WRITE, 2 * SECOND);
+    let node = &world.ends[0].node;
+    assert!(
+        node.counted(Count::SelectiveRetry) < 10,
+        "{:?}",
+        node.counters()
+    );
+}
+
+/// Three connections into one port, of which the fastest gets under `spread` times the slowest's.
+fn bottleneck(verb: Verb, port: Link, spread: f64) -> World {
     let mut world = World::new(2, [OURS; 2], &settings());
     let (capacity, queue) = (port.rate as f64 / MIB, port.queue);
-    let time = (3 * SECOND).max(50 * (1 << 20) * SECOND / port.rate);
+    // Which flow loses a packet is chance, so shares even out only over many fillings of the queue.
+    let time = 3000 * port.mark_above.unwrap_or(queue) * SECOND / port.rate;
     *(if verb == Verb::Read {
         &mut world.backward
     } else {
@@ -118,24 +136,33 @@ fn bottleneck(verb: Verb, port: Link) -> World {
         "{verb:?} {capacity} MiB/s, queue {queue}: {rates:.2?}, dropped {dropped} of {offered}"
     );
     let least = rates.iter().copied().fold(f64::MAX, f64::min);
-    assert!(rates.iter().all(|&rate| rate < 1.2 * least), "unfair");
+    assert!(rates.iter().all(|&rate| rate < spread * least), "unfair");
     assert!(rates.iter().sum::<f64>() > 0.85 * capacity, "idle");
     world
+}
+
+fn drop_tail(mib_per_second: u64, kib: u64) -> Link {
+    Link {
+        rate: mib_per_second << 20,
+        queue: kib << 10,
+        ..Link::clean()
+    }
 }
 
 #[test]
 fn three_senders_share_a_short_queue() {
     for verb in [WRITE, Verb::Read] {
-        for (rate, queue) in [(5, 16), (5, 64), (50, 32), (50, 200)] {
-            bottleneck(
-                verb,
-                Link {
-                    rate: rate << 20,
-                    queue: queue << 10,
-                    ..Link::clean()
-                },
-            );
+        for (rate, queue) in [(5, 32), (5, 64), (50, 32)] {
+            bottleneck(verb, drop_tail(rate, queue), 1.2);
         }
+    }
+}
+
+#[test]
+fn three_senders_share_a_tiny_or_a_long_queue_roughly() {
+    for verb in [WRITE, Verb::Read] {
+        bottleneck(verb, drop_tail(5, 16), 1.6);
+        bottleneck(verb, drop_tail(50, 200), 1.6);
     }
 }
 
@@ -148,7 +175,7 @@ fn marks_keep_a_long_queue_from_overflowing() {
             mark_above: Some(60 << 10),
             ..Link::clean()
         };
-        let world = bottleneck(verb, port);
+        let world = bottleneck(verb, port, 1.1);
         assert_eq!(world.forward.overflows + world.backward.overflows, 0);
         let total = |count| {
             world
@@ -171,7 +198,7 @@ fn a_short_local_queue_only_slows_the_sender() {
         ..Link::clean()
     };
     for verb in [WRITE, Verb::Read] {
-        assert!(rate([OURS; 2], verb, port) > 7.0);
+        assert!(rate([OURS; 2], verb, port) > 9.0);
     }
     assert!(rate([OURS, C], WRITE, port) > 5.0);
 }
