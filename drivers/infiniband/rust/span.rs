@@ -56,6 +56,20 @@ impl<'a> Source<'a> {
         unsafe { Self::from_raw(self.start.add(offset), len.min(self.len - offset)) }
     }
 
+    /// The first twelve bytes as big-endian numbers, if there are that many.
+    #[inline]
+    pub fn first_twelve(self) -> Option<(u64, u32)> {
+        #[repr(C, packed)]
+        struct Unaligned<T>(T);
+
+        // SAFETY: The bytes are readable by the type invariant, and any value of them is valid.
+        (self.len >= 12).then(|| unsafe {
+            let front = self.start.cast::<Unaligned<u64>>().read_volatile();
+            let back = self.start.add(8).cast::<Unaligned<u32>>().read_volatile();
+            (u64::from_be(front.0), u32::from_be(back.0))
+        })
+    }
+
     /// Continues the little-endian CRC-32 `seed` over these bytes, with no inversion.
     #[inline]
     pub fn crc32(self, seed: u32) -> u32 {

@@ -40,10 +40,16 @@ fn named(device: &Handle, fire: impl FnOnce(*const kernel::ffi::c_char)) {
     fire(device.name().as_char_ptr());
 }
 
+/// Whether [`packet`] is on.
+#[inline(always)]
+pub fn follows_packets() -> bool {
+    enabled!(__tracepoint_rxe_packet)
+}
+
 /// A queue pair sends or receives a packet. `packet` gives its opcode, PSN and payload length.
 #[inline(always)]
 pub fn packet(device: &Handle, qpn: u32, sent: bool, packet: impl FnOnce() -> (u8, u32, u32)) {
-    if enabled!(__tracepoint_rxe_packet) {
+    if follows_packets() {
         let (opcode, psn, length) = packet();
         // SAFETY: The name is a C string.
         named(device, |name| unsafe {

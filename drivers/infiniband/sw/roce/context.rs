@@ -79,6 +79,15 @@ impl<'a, H: Host> Context<'a, H> {
         }
     }
 
+    /// Offers the host a run of MIDDLE packets, if it is long enough to pay.
+    #[inline]
+    pub(crate) fn transmit_run(&mut self, headers: &Headers, source: Source, count: u32) -> u32 {
+        match count {
+            0 | 1 => 0,
+            _ => self.host.transmit_run(headers, source, count).min(count),
+        }
+    }
+
     /// Sends a packet that has no payload and whose loss the protocol repairs.
     pub(crate) fn signal(&mut self, headers: &Headers) {
         // With no memory to reach, a fault can only mean a broken path, which is a loss.

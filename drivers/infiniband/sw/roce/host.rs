@@ -179,6 +179,14 @@ pub trait Wire {
     /// completes as soon as this returns, so its payload must have been copied by then.
     fn transmit(&mut self, headers: &Headers, source: Source) -> Result<(), Fault>;
 
+    /// Sends up to `count` MIDDLE packets in one go, and returns how many went.
+    ///
+    /// `headers` and `source` are those of the first. The others have the PSNs and the bytes that
+    /// follow. This is only a shortcut: what it leaves, for any reason, goes to [`Wire::transmit`].
+    fn transmit_run(&mut self, _headers: &Headers, _source: Source, _count: u32) -> u32 {
+        0
+    }
+
     /// The peer has long been silent, or only repeats itself: the next hop may have changed.
     fn stalled(&mut self);
 

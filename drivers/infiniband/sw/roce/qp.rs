@@ -8,7 +8,7 @@ use crate::{
     requester::Requester,
     responder::Responder,
     wire::{Extension, Headers, Operation, Service},
-    Attributes, Cause, Changes, Count, Event, Host, Kind, Nanos, Packet, Psn, Qpn, State,
+    Attributes, Cause, Changes, Count, Event, Host, Kind, Nanos, Packet, Psn, Qpn, State, MAX_WINDOW,
 };
 
 /// The least time between two congestion notifications.
@@ -201,6 +201,26 @@ impl Qp {
             self.marked(now, headers, host);
         }
         Ok(())
+    }
+
+    /// Handles `count` consecutive RC MIDDLE packets in one go, if they are just what is due.
+    ///
+    /// `run` has the headers of the first, the `ack_request` of the last, and all the payloads.
+    /// This is only a shortcut: if it returns false, give the packets to [`Qp::receive`].
+    pub fn receive_run<H: Host>(&mut self, now: Nanos, run: &Packet<H::Payload>, count: u32, host: &mut H) -> bool {
+        let headers = &run.headers;
+        let usual = self.receives()
+            && (self.setup.kind, headers.service) == (Kind::Rc, Service::Rc)
+            && pkeys_match(headers.pkey, self.setup.attributes.pkey)
+            && (1..=MAX_WINDOW).contains(&count)
+            && run.len == self.setup.attributes.mtu.span(count)
+            && !run.congested;
+        let cx = &mut Context::new(host, &self.setup, now);
+        match headers.operation {
+            _ if !usual => false,
+            Operation::ReadResponseMiddle => self.requester.receive_run(cx, run, count),
+            _ => self.responder.receive_run(cx, run, count),
+        }
     }
 
     /// Decides about a packet that is not the usual one for a QP in RTS.

@@ -9,7 +9,7 @@ mod codec;
 mod opcode;
 
 pub use aeth::{Aeth, Credits, Nak, RnrTimer, Syndrome};
-pub use codec::{Malformed, Parsed};
+pub use codec::{Malformed, Parsed, ACK_REQUEST};
 pub use opcode::{Operation, Service};
 
 use crate::{Atomic, Flush, Psn};

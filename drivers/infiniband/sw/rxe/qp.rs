@@ -9,6 +9,7 @@ mod create;
 mod early;
 mod engine;
 mod inbox;
+mod load;
 mod modify;
 mod payload;
 mod post;
@@ -29,6 +30,7 @@ use inbox::Inbox;
 use kernel::prelude::*;
 use kernel::sync::Arc;
 use kernel::workqueue::{impl_has_work, Work};
+use load::{Load, Stream};
 use post::Poster;
 use rdma::sync::Baton;
 use rdma::verbs::ah::Address;
@@ -42,6 +44,7 @@ pub(crate) struct Qp {
     kind: Kind,
     /// The transport's state after its last step, for those who post.
     state: AtomicU32,
+    load: Load<Stream>,
     /// Only a kernel consumer's QP has one.
     poster: Option<Pin<KBox<Poster>>>,
     #[pin]
@@ -145,7 +148,10 @@ impl qp::Operations<Device> for Qp {
                 }
             })?;
         }
-        self.run_in_task();
+        match self.load.posts.is_flowing() || self.load.bulk.is_flowing() {
+            true => self.kick(Signal::Work),
+            false => self.run_in_task(),
+        }
         Ok(())
     }
 

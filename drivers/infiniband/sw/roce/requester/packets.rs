@@ -74,7 +74,18 @@ fn send_segments<H: Host>(
     let asks_at = count.wrapping_sub(ask.into());
     let mut headers = cx.headers(middle, psn, Extension::None);
     let mut offset = mtu.span(psn.since(slot.first));
-    for sent in 0..count {
+    let (mut sent, mut tried_run) = (0, false);
+    while sent < count {
+        if offset > 0 && !core::mem::replace(&mut tried_run, true) {
+            // Neither the last of the message, nor the last of the burst, which may ask for an ACK.
+            let left = mtu.packets(slot.request.len.wrapping_sub(offset));
+            let middles = left.min(count.wrapping_sub(sent)).wrapping_sub(1);
+            let len = mtu.bytes();
+            headers.ack_request = false;
+            let run = cx.transmit_run(&headers, Source::Request { index, offset, len }, middles);
+            headers.psn = headers.psn.plus(run);
+            (sent, offset) = (sent.wrapping_add(run), offset.wrapping_add(mtu.span(run)));
+        }
         let rest = slot.request.len.wrapping_sub(offset);
         let (first, last) = (offset == 0, rest <= mtu.bytes());
         let len = rest.min(mtu.bytes());
@@ -92,7 +103,7 @@ fn send_segments<H: Host>(
             (headers.operation, headers.extension) = (middle, Extension::None);
         }
         headers.psn = headers.psn.next();
-        offset = offset.wrapping_add(len);
+        (sent, offset) = (sent.wrapping_add(1), offset.wrapping_add(len));
     }
     (count, Ok(()))
 }

@@ -2,7 +2,7 @@
 
 //! What the responder sends back.
 
-use super::Requester;
+use super::{Requester, Slot};
 use crate::{
     context::{Context, Stop},
     wire::{Aeth, Extension, Nak, Operation, Syndrome},
@@ -27,6 +27,27 @@ impl Requester {
             }
             _ => self.receive_answer(cx, packet),
         }
+    }
+
+    /// Places `count` MIDDLE responses of the oldest READ, or changes nothing.
+    pub(crate) fn receive_run<H: Host>(&mut self, cx: &mut Context<'_, H>, run: &Packet<H::Payload>, count: u32) -> bool {
+        let (index, psn) = (self.head, run.headers.psn);
+        let due = psn == self.oldest
+            && count < self.in_flight()
+            && self.kept.psns().is_empty()
+            && self.answers.absent_from(psn, count) == count
+            && !self.is_doomed(index);
+        let is_read = |slot: &Slot| matches!(slot.request.verb, Verb::Read) && count < slot.left(psn);
+        let Some(slot) = cx.host.slot(index).filter(|slot| due && is_read(slot)) else {
+            return false;
+        };
+        let offset = cx.setup.attributes.mtu.span(psn.since(slot.first));
+        let placed = cx.host.place(Sink::Request { index, offset }, run).is_ok();
+        if placed {
+            self.executed = self.executed.latest(psn.plus(count));
+            self.pass(cx, count);
+        }
+        placed
     }
 
     #[cold]

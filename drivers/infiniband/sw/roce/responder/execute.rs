@@ -4,7 +4,7 @@
 
 use super::{replies::Answer, Message, Refusal, Responder};
 use crate::{
-    context::Context, wire::Extension, Access, Count, Delivery, Extra, Fault, Host, Packet, Qpn,
+    context::Context, wire::{Extension, Operation}, Access, Count, Delivery, Extra, Fault, Host, Packet, Qpn,
     Range, Rkey, Sink, Violation, MAX_MESSAGE,
 };
 
@@ -98,6 +98,15 @@ impl Responder {
             }
             (Message::None, true, _) if operation.is_send() => self.send(cx, packet, 0),
             _ => Err(Violation::Sequence.into()),
+        }
+    }
+
+    /// Places the MIDDLE packets of `run`, if they continue the message and fit.
+    pub(super) fn execute_run<H: Host>(&mut self, cx: &mut Context<'_, H>, run: &Packet<H::Payload>) -> bool {
+        match (self.message, run.headers.operation) {
+            (Message::Write(range, offset), Operation::WriteMiddle) => self.write(cx, run, range, offset).is_ok(),
+            (Message::Send(offset), Operation::SendMiddle) => self.send(cx, run, offset).is_ok(),
+            _ => false,
         }
     }
 

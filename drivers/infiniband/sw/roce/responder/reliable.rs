@@ -58,13 +58,26 @@ impl Responder {
         pacer: &mut Pacer,
         packet: &Packet<H::Payload>,
     ) -> Result<(), Stop> {
-        let usual = packet.headers.psn == self.expected
-            && self.kept.psns().is_empty()
-            && self.gap.is_closed();
-        if usual || self.sort(cx, pacer, packet) {
+        if self.is_in_order(packet.headers.psn) || self.sort(cx, pacer, packet) {
             self.execute(cx, packet)?;
         }
         Ok(())
+    }
+
+    #[inline]
+    fn is_in_order(&self, psn: Psn) -> bool {
+        psn == self.expected && self.kept.psns().is_empty() && self.gap.is_closed()
+    }
+
+    /// Executes `count` MIDDLE packets, or changes nothing.
+    pub(crate) fn receive_run<H: Host>(&mut self, cx: &mut Context<'_, H>, run: &Packet<H::Payload>, count: u32) -> bool {
+        let executed = self.is_in_order(run.headers.psn) && self.execute_run(cx, run);
+        if executed {
+            self.expected = self.expected.plus(count);
+            self.acks.psn = self.expected.previous();
+            self.acks.ack_due |= run.headers.ack_request;
+        }
+        executed
     }
 
     /// Deals with a packet unless it is the one to execute now.

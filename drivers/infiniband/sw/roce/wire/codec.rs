@@ -11,7 +11,8 @@ use crate::{Atomic, Flush, Psn};
 const SOLICITED: u8 = 0x80;
 const VERSION: u8 = 0x0f;
 const BECN: u32 = 1 << 30;
-const ACK_REQUEST: u32 = 1 << 31;
+/// The bit in the word of the PSN that asks for an acknowledgement.
+pub const ACK_REQUEST: u32 = 1 << 31;
 
 /// Why bytes are not a RoCEv2 packet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

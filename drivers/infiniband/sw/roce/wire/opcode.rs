@@ -98,6 +98,12 @@ impl Operation {
         matches!(self as u8, 0x0d..=0x12)
     }
 
+    /// Whether it is neither the first nor the last packet of its message.
+    #[inline]
+    pub const fn is_middle(self) -> bool {
+        matches!(self, Self::SendMiddle | Self::WriteMiddle | Self::ReadResponseMiddle)
+    }
+
     /// Whether this is a packet of a SEND.
     #[inline]
     pub const fn is_send(self) -> bool {

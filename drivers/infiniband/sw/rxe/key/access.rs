@@ -75,6 +75,14 @@ impl Opened<'_> {
         Ok(())
     }
 
+    /// The longest contiguous piece at `offset` in the range.
+    #[inline]
+    pub(crate) fn source(&self, offset: usize) -> Option<Source<'_>> {
+        let rest = (self.range.len as usize).checked_sub(offset)?;
+        self.view
+            .source(self.start.wrapping_add(offset as u64), rest)
+    }
+
     /// Calls `read` with each contiguous piece and its offset in the range.
     #[inline]
     pub(crate) fn read(

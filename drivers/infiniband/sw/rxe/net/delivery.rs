@@ -7,7 +7,8 @@ use core::net::Ipv6Addr;
 use rdma::net::{Arrival, Envelope, Incoming};
 use rdma::span::{Source, Target};
 use roce::icrc::{Prefix, VARIANT_BYTE};
-use roce::wire::{Headers, BTH_LEN, MAX_HEADERS_LEN};
+use roce::wire::{Headers, ACK_REQUEST, BTH_LEN, MAX_HEADERS_LEN};
+use roce::{Psn, Qpn};
 
 /// The CRC of any packet together with its own ICRC.
 const RESIDUE: u32 = 0xdebb_20e3;
@@ -54,6 +55,31 @@ impl<'a> Bytes<'a> {
         }
     }
 
+    /// All but the first `len` bytes. Finds the next piece only when this one is used up.
+    #[inline]
+    fn skip(self, len: usize) -> Self {
+        let rest = self.part(len, usize::MAX);
+        match rest.front.is_empty() && rest.len > 0 {
+            true => Self::new(rest.incoming, rest.start, rest.len),
+            false => rest,
+        }
+    }
+
+    /// The base transport header at the start: all before the PSN's word, and that word.
+    #[inline]
+    fn bth(&self) -> Option<(u64, u32)> {
+        self.front.first_twelve().or_else(|| {
+            let mut bth = [0; BTH_LEN];
+            let len = self.copy_to(0, Target::from(&mut bth[..]));
+            Source::from(bth.get(..len)?).first_twelve()
+        })
+    }
+
+    #[inline]
+    fn has_icrc(self, seed: u32) -> bool {
+        self.fold(seed, |crc, piece| piece.crc32(crc)) == RESIDUE
+    }
+
     /// Goes through the pieces in which the bytes lie.
     #[inline]
     fn fold<T>(self, mut value: T, mut step: impl FnMut(T, Source<'a>) -> T) -> T {
@@ -90,6 +116,8 @@ pub(crate) struct Delivery {
     id_step: u16,
     vlan: Option<u16>,
     counted: bool,
+    /// How many packets the current one stands for.
+    run: u16,
     /// Where the current packet's payload starts and how long it is, once its ICRC has been checked.
     payload: Option<(u8, u32)>,
 }
@@ -111,15 +139,21 @@ impl Delivery {
             envelope,
             vlan: arrival.vlan,
             counted: false,
+            run: 1,
             payload: None,
         })
     }
 
     /// Keeps the packets at the front that are for one QP. Returns its number, and the others.
     pub(super) fn split_run(&mut self) -> (Option<u32>, Option<Self>) {
-        let qpn = self.qpn_at(self.start);
-        let mut later = (self.next_start()..self.end).step_by(self.segment_len.max(1) as usize);
-        let rest = later.find(|&at| self.qpn_at(at) != qpn).map(|split| {
+        let qpn_of = |bytes: &Bytes<'_>| Some(bytes.bth()?.0 as u32 & Qpn::MULTICAST.get());
+        let mut bytes = self.bytes();
+        let qpn = qpn_of(&bytes);
+        while bytes.len > 0 && qpn_of(&bytes) == qpn {
+            bytes = bytes.skip(self.segment_len.max(1) as usize);
+        }
+        let split = Some(bytes.start as u32).filter(|_| bytes.len > 0);
+        let rest = split.map(|split| {
             let mut rest = self.clone();
             while rest.start < split {
                 rest.advance();
@@ -154,13 +188,75 @@ impl Delivery {
         None
     }
 
-    /// Copies the [peeked](Self::peek) packet's payload from `offset` on, as much as fits, and
-    /// returns the number of bytes.
+    /// Joins the [peeked](Self::peek) MIDDLE packet and those after it that differ only in having
+    /// the next PSN, verifying each. Until [`Self::dissolve_run`], they act as one packet.
+    ///
+    /// Returns their number, and whether the last asks for an acknowledgement.
+    pub(crate) fn form_run(&mut self) -> (u32, bool) {
+        let stride = self.segment_len as usize;
+        let mut bytes = self.bytes();
+        let Some((common, mut word)) = bytes.bth() else {
+            return (1, false);
+        };
+        let (mut count, mut id) = (1u32, self.envelope.id);
+        while word & ACK_REQUEST == 0 {
+            bytes = bytes.skip(stride);
+            id = id.wrapping_add(self.id_step);
+            let next = Psn::new(word).next().get();
+            let follows =
+                |&(front, back): &(u64, u32)| front == common && back & !ACK_REQUEST == next;
+            let Some((_, back)) = bytes
+                .bth()
+                .filter(|bth| bytes.len >= stride && follows(bth))
+            else {
+                break;
+            };
+            if !bytes
+                .part(0, stride)
+                .has_icrc(self.prefix.seed(id, common.to_be_bytes()[VARIANT_BYTE]))
+            {
+                break;
+            }
+            (count, word) = (count.saturating_add(1), back);
+        }
+        self.run = count as u16;
+        (count, word & ACK_REQUEST != 0)
+    }
+
+    /// Makes the first packet of the run the current one again.
+    pub(crate) fn dissolve_run(&mut self) {
+        self.run = 1;
+    }
+
+    /// Copies the [peeked](Self::peek) payload from `offset` on, as much as fits.
     #[inline]
-    pub(crate) fn copy_to(&self, offset: usize, target: Target<'_>) -> usize {
+    pub(crate) fn copy_to(&self, offset: usize, mut target: Target<'_>) {
         let (headers_len, len) = self.payload.unwrap_or_default();
-        let start = self.start.saturating_add(headers_len.into());
-        Bytes::new(&self.incoming, start as usize, len as usize).copy_to(offset, target)
+        let (len, stride) = (len as usize, self.segment_len as usize);
+        let (Some(first), Some(mut within)) = (offset.checked_div(len), offset.checked_rem(len))
+        else {
+            return;
+        };
+        let start = first
+            .saturating_mul(stride)
+            .saturating_add(headers_len.into());
+        let start = start.saturating_add(self.start as usize);
+        let mut bytes = Bytes::new(
+            &self.incoming,
+            start,
+            (self.end as usize).saturating_sub(start),
+        );
+        let mut done = 0;
+        for _ in first..self.run.into() {
+            let copied = bytes
+                .part(0, len)
+                .copy_to(core::mem::take(&mut within), target.slice(done, usize::MAX));
+            done = done.saturating_add(copied);
+            if done == target.len() {
+                break;
+            }
+            bytes = bytes.skip(stride);
+        }
     }
 
     /// The current packet's network header, for a UD receive buffer.
@@ -171,8 +267,13 @@ impl Delivery {
     /// Moves on to the next packet.
     #[inline]
     pub(crate) fn advance(&mut self) {
-        self.start = self.next_start();
-        self.envelope.id = self.envelope.id.wrapping_add(self.id_step);
+        let run = core::mem::replace(&mut self.run, 1);
+        let len = self.segment_len.saturating_mul(run.into());
+        self.start = self.start.saturating_add(len).min(self.end);
+        self.envelope.id = self
+            .envelope
+            .id
+            .wrapping_add(self.id_step.wrapping_mul(run));
         self.payload = None;
     }
 
@@ -216,11 +317,14 @@ impl Delivery {
         self.next_start().saturating_sub(self.start) as usize
     }
 
-    fn qpn_at(&self, start: u32) -> Option<u32> {
-        let mut bth = [0; BTH_LEN];
-        let packet = Bytes::new(&self.incoming, start as usize, self.segment_len as usize);
-        let len = packet.copy_to(0, Target::from(&mut bth[..]));
-        Headers::peek_destination(bth.get(..len)?).map(|qpn| qpn.get())
+    /// All packets that are left.
+    #[inline]
+    fn bytes(&self) -> Bytes<'_> {
+        Bytes::new(
+            &self.incoming,
+            self.start as usize,
+            self.end.saturating_sub(self.start) as usize,
+        )
     }
 
     fn count_all(&self, counters: &dyn Counters) {
@@ -249,10 +353,7 @@ impl Delivery {
             true => self.prefix,
             false => icrc_prefix(&self.envelope, len),
         };
-        let fits = |id| {
-            let seed = prefix.seed(id, start[VARIANT_BYTE]);
-            packet.fold(seed, |crc, piece| piece.crc32(crc)) == RESIDUE
-        };
+        let fits = |id| packet.has_icrc(prefix.seed(id, start[VARIANT_BYTE]));
         if !fits(self.envelope.id) {
             if self.envelope.id == self.first_id || !fits(self.first_id) {
                 return Err(Count::RcvdBadIcrc);

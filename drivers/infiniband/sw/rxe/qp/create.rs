@@ -5,6 +5,7 @@
 use super::early::Early;
 use super::engine::{Engine, Resources};
 use super::inbox::Inbox;
+use super::load::Load;
 use super::post::Poster;
 use super::send_queue::SendQueue;
 use super::Qp;
@@ -92,6 +93,7 @@ fn resources(init: Init<'_, Device>) -> Result<Resources> {
         route: None,
         peer: 0,
         early: Early::default(),
+        load: Load::default(),
         replies: KVec::new(),
         local_key: None,
         remote_key: None,
@@ -108,6 +110,7 @@ fn build(number: u32, kind: Kind, resources: Resources) -> Result<(Arc<Qp>, Capa
         number: Qpn::new(number),
         kind,
         state: AtomicU32::new(State::Reset as u32),
+        load: Load::default(),
         poster: poster.transpose()?,
         engine <- Baton::new(None),
         inbox <- Inbox::new(device),

@@ -4,6 +4,7 @@
 
 use super::early::Early;
 use super::inbox::Backlog;
+use super::load::{Load, Streak};
 use super::run::{Signal, Turn};
 use super::send_queue::SendQueue;
 use super::session::Session;
@@ -20,6 +21,7 @@ use kernel::sync::Arc;
 use rdma::timer::{self, Timer};
 use rdma::trace;
 use rdma::verbs::qp::{Attributes, Events, QpRef};
+use roce::wire::{Headers, Service};
 use roce::{Cause, Changes, Lane, Mtu, Nanos, Packet, Reply, State};
 
 /// The packets that one step receives, and sends in each role.
@@ -41,6 +43,7 @@ pub(super) struct Resources {
     pub(super) route: Option<Route>,
     pub(super) peer: u32,
     pub(super) early: Early,
+    pub(super) load: Load<Streak>,
     pub(super) replies: KVec<Reply>,
     /// The keys last used, which are mostly the next.
     pub(super) local_key: Option<Arc<Key>>,
@@ -106,9 +109,24 @@ impl Received {
         now: Nanos,
         mut packet: Packet<Payload>,
     ) -> Option<Payload> {
+        // A train that is out of order would be verified again for each attempt.
+        let mut tries_runs = packet.payload.packets() > 2 && !trace::follows_packets();
         loop {
+            let Headers {
+                operation, service, ..
+            } = packet.headers;
+            let mut done = false;
+            if tries_runs && operation.is_middle() && service == Service::Rc {
+                done = Payload::offer_run(&mut packet, |run, count| {
+                    session.note_run(count);
+                    transport.receive_run(now, run, count, session)
+                });
+                tries_runs = done;
+            } else if !operation.is_response() {
+                session.note_request();
+            }
             session.trace_packet(false, &packet.headers, packet.len);
-            if transport.receive(now, &packet, session).is_err() {
+            if !done && transport.receive(now, &packet, session).is_err() {
                 return Some(packet.payload).filter(|payload| !payload.is_void());
             }
             if !Payload::step(&mut packet, session.counters) {
@@ -183,9 +201,9 @@ impl Engine {
         if Signal::Timer.is_in(signals) {
             self.timer_expiry = None;
         }
+        let now = timer::now();
         let (outcome, again) = self.with_session(qp, turn, |transport, session, received| {
             Self::heed(transport, session, signals);
-            let now = timer::now();
             let fed = received.feed(transport, session, now);
             session.notify();
             let progress = transport.advance(now, STEP_PACKETS, session);
@@ -197,6 +215,8 @@ impl Engine {
                 Outcome::Idle(progress.deadline)
             }
         });
+        self.resources.load.posts.publish(&qp.load.posts, now);
+        self.resources.load.bulk.publish(&qp.load.bulk, now);
         match outcome {
             Outcome::Idle(_) if again => Outcome::Busy,
             outcome => outcome,

@@ -110,6 +110,27 @@ impl Payload {
             .is_some()
     }
 
+    /// Lets `accept` have the MIDDLE `packet` and its like as one, with their number. If it
+    /// declines, `packet` is as it was.
+    #[inline]
+    pub(super) fn offer_run(
+        packet: &mut Packet<Self>,
+        accept: impl FnOnce(&Packet<Self>, u32) -> bool,
+    ) -> bool {
+        let Self::Wire(delivery) = &mut packet.payload else {
+            return false;
+        };
+        let (count, asks) = delivery.form_run();
+        let single = (packet.len, packet.headers.ack_request);
+        (packet.len, packet.headers.ack_request) = (packet.len.saturating_mul(count), asks);
+        let accepted = accept(packet, count);
+        if let (false, Self::Wire(delivery)) = (accepted, &mut packet.payload) {
+            (packet.len, packet.headers.ack_request) = single;
+            delivery.dissolve_run();
+        }
+        accepted
+    }
+
     /// Fills `target` with the current packet's payload from `offset` on.
     ///
     /// If the sender has taken its memory back, the packet becomes void. The fault is then

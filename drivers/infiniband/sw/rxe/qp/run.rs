@@ -158,6 +158,10 @@ impl Qp {
 
     /// Gives the QP packets, in a softirq.
     pub(crate) fn deliver(self: &Arc<Self>, payload: Payload) {
+        if self.load.bulk.is_flowing() {
+            self.enqueue(payload);
+            return self.kick(Signal::Work);
+        }
         if let Some(owned) = self.engine.signal(0) {
             return Turn::in_softirq().run(self, owned, Some(payload));
         }

@@ -88,6 +88,23 @@ impl SendQueue {
         self.outstanding.get_mut(place)
     }
 
+    #[inline]
+    pub(super) fn is_signaled(&self, index: u32) -> bool {
+        self.outstanding
+            .get(self.place(index))
+            .is_none_or(|request| request.signaled)
+    }
+
+    /// Whether less than half of the depth that was asked for is in use.
+    #[inline]
+    pub(super) fn has_room_to_spare(&self) -> bool {
+        let used = self
+            .ring
+            .geometry
+            .used(self.ring.producer(), self.base.wrapping_add(self.oldest));
+        (used as usize) < self.outstanding.len() / 2
+    }
+
     /// The local side of a fetched request.
     #[inline]
     pub(super) fn data(&self, index: u32) -> Data<'_> {

@@ -21,6 +21,9 @@ use rdma::{timer, trace};
 use roce::wire::Headers;
 use roce::{Cause, Lane, Observer, Packet, Psn, Reply, Store};
 
+/// A run of this many packets counts as bulk.
+const BULK_RUN: u32 = 12;
+
 pub(super) struct Session<'a> {
     pub(super) qp: &'a Arc<Qp>,
     pub(super) counters: &'a QpCounters<'a>,
@@ -71,6 +74,19 @@ impl<'a> Session<'a> {
             .as_ref()
             .map(|route| (route.vector.destination, route.vector.source));
         expected.is_none_or(|expected| payload.addresses() == expected)
+    }
+
+    #[inline]
+    pub(super) fn note_run(&mut self, packets: u32) {
+        if packets >= BULK_RUN {
+            self.resources.load.bulk.grow();
+        }
+    }
+
+    /// The peer has sent a request, so this is a conversation.
+    #[inline]
+    pub(super) fn note_request(&mut self) {
+        self.resources.load.posts.doubt();
     }
 
     /// Calls the handlers that completions so far have made due.

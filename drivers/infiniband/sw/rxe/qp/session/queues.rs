@@ -76,7 +76,14 @@ impl Session<'_> {
 impl Queues for Session<'_> {
     #[inline]
     fn fetch(&mut self, index: u32) -> Option<Result<Request, Fault>> {
-        Some(self.resources.sends.fetch(index)?.and_then(|request| {
+        Some(self.resources.sends.fetch(index)?.and_then(|mut request| {
+            let resources = &mut *self.resources;
+            if resources.signal_all || resources.sends.is_signaled(index) {
+                resources.load.posts.doubt();
+            } else {
+                resources.load.posts.grow();
+                request.unwatched = resources.sends.has_room_to_spare();
+            }
             if matches!(request.verb, Verb::Read | Verb::Atomic(_)) {
                 self.check_buffers(index)?;
             }

@@ -7,13 +7,14 @@ use crate::abi::send::{self, Data, Operand};
 use crate::abi::sge::Sges;
 use crate::ah::Destination;
 use crate::device::Device;
-use crate::key::{Accessor, Key, Need};
+use crate::key::{Accessor, Key, Need, Opened};
+use crate::net::{Path, Train};
 use crate::qp::send_queue::SendQueue;
 use crate::route::Route;
 use kernel::prelude::*;
 use kernel::sync::Arc;
-use rdma::span;
-use roce::wire::{Headers, MAX_HEADERS_LEN};
+use rdma::{span, trace};
+use roce::wire::{Headers, BTH_LEN, MAX_HEADERS_LEN};
 use roce::{Access, Fault, Range, Reason, Source, Wire};
 
 /// The bytes of an outgoing packet's payload.
@@ -88,6 +89,47 @@ impl Outgoing<'_> {
             })
         })
     }
+}
+
+/// Sends `count` MIDDLE packets of `len` bytes from `memory`, and returns how many went.
+fn push_run(
+    train: &mut Train<'_>,
+    path: &Path,
+    port: u16,
+    first: &Headers,
+    len: usize,
+    count: u32,
+    memory: &Opened<'_>,
+) -> u32 {
+    let mut encoded = [0; MAX_HEADERS_LEN];
+    first.encode(len as u32, &mut encoded);
+    let mut bth = encoded
+        .first_chunk::<BTH_LEN>()
+        .copied()
+        .unwrap_or_default();
+    // The contiguous memory that was last found, and its offset.
+    let (mut piece, mut piece_at) = (span::Source::from([].as_slice()), 0usize);
+    for sent in 0..count {
+        bth[8..].copy_from_slice(&first.psn.plus(sent).get().to_be_bytes());
+        let pushed = train.push(path, port, &bth, len, |filler| {
+            let mut offset = (sent as usize).wrapping_mul(len);
+            let end = offset.wrapping_add(len);
+            while offset < end {
+                let part = piece.slice(offset.wrapping_sub(piece_at), end.wrapping_sub(offset));
+                if part.is_empty() {
+                    (piece, piece_at) = (memory.source(offset).ok_or(EFAULT)?, offset);
+                } else {
+                    filler.append(part);
+                    offset = offset.wrapping_add(part.len());
+                }
+            }
+            Ok::<(), Error>(())
+        });
+        if pushed.is_err() {
+            return sent;
+        }
+    }
+    count
 }
 
 impl Session<'_> {
@@ -181,6 +223,58 @@ impl Wire for Session<'_> {
             .push(&route.path, port, encoded, len as usize, |filler| {
                 outgoing.gather(|piece| filler.append(piece))
             })
+    }
+
+    fn transmit_run(&mut self, headers: &Headers, source: Source, count: u32) -> u32 {
+        let resources = &mut *self.resources;
+        let len = source.payload_len();
+        let (range, cache, need) = match Origin::of(source, &resources.sends) {
+            Origin::Buffers { sges, offset } => {
+                let first = sges.range(offset, len.saturating_mul(count)).next();
+                (
+                    first.map(local_range),
+                    &mut resources.local_key,
+                    Need::LOCAL_READ,
+                )
+            }
+            Origin::Remote(first) => {
+                let range = first.part(0, len.saturating_mul(count));
+                (
+                    Some(range),
+                    &mut resources.remote_key,
+                    Need::remote(Access::READ),
+                )
+            }
+            Origin::Inline(_) => return 0,
+        };
+        let route = resources
+            .route
+            .as_ref()
+            .filter(|route| !route.is_local && !trace::follows_packets());
+        let (Some(route), Some(range)) = (route, range) else {
+            return 0;
+        };
+        let port = route
+            .vector
+            .udp_source_port(self.accessor.qpn, headers.destination.get());
+        let (accessor, train) = (self.accessor, &mut self.train);
+        let sent = Key::cached(cache, &resources.pd.device, range.rkey.0).and_then(|key| {
+            key.open(accessor, range, need, |opened| {
+                let count = range.len.checked_div(len).unwrap_or(0);
+                Ok(push_run(
+                    train,
+                    &route.path,
+                    port,
+                    headers,
+                    len as usize,
+                    count,
+                    &opened,
+                ))
+            })
+        });
+        let sent = sent.unwrap_or(0);
+        self.note_run(sent);
+        sent
     }
 
     fn stalled(&mut self) {

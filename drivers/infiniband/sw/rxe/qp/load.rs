@@ -1,0 +1,77 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! When a QP is better run by a worker than on the spot.
+//!
+//! Running on the spot is quickest for one message. For a stream it is not: the poster waits for
+//! each request to cross the stack by itself, and sender and receiver may end up sharing a CPU.
+
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use rdma::timer;
+use roce::Nanos;
+
+/// This much evidence makes a stream.
+const STREAM: u8 = 8;
+/// A pause of this length ends it.
+const PAUSE: Nanos = 4_000_000;
+
+/// Evidence of one kind of stream, gathered by the QP's owner.
+#[derive(Default)]
+pub(super) struct Streak {
+    score: u8,
+    grew: bool,
+    last_grew: Nanos,
+}
+
+impl Streak {
+    #[inline]
+    pub(super) fn grow(&mut self) {
+        (self.score, self.grew) = (self.score.saturating_add(1).min(const { 3 * STREAM }), true);
+    }
+
+    /// Somebody may be waiting for this very message.
+    #[inline]
+    pub(super) fn doubt(&mut self) {
+        self.score = self.score.saturating_sub(STREAM);
+    }
+
+    /// Tells `stream` what the step that began at `began` has shown.
+    #[inline]
+    pub(super) fn publish(&mut self, stream: &Stream, began: Nanos) {
+        if core::mem::take(&mut self.grew) {
+            if began.saturating_sub(self.last_grew) > PAUSE {
+                self.score = 1;
+            }
+            // A step of a stream can itself be long.
+            self.last_grew = if self.score > 1 { timer::now() } else { began };
+        }
+        let until = if self.score >= STREAM {
+            self.last_grew.saturating_add(PAUSE)
+        } else {
+            0
+        };
+        stream.until.store(until, Relaxed);
+    }
+}
+
+/// Whether a QP is streaming, for those who do not own it.
+#[derive(Default)]
+pub(super) struct Stream {
+    until: AtomicU64,
+}
+
+impl Stream {
+    #[inline]
+    pub(super) fn is_flowing(&self) -> bool {
+        let until = self.until.load(Relaxed);
+        until != 0 && timer::now() < until
+    }
+}
+
+/// One `T` for each kind of stream.
+#[derive(Default)]
+pub(super) struct Load<T> {
+    /// Unsignaled requests, with nothing coming the other way.
+    pub(super) posts: T,
+    /// Long runs of full packets, in either direction.
+    pub(super) bulk: T,
+}
