@@ -43,11 +43,11 @@ static void check_buffer(const struct handoff *handoff, uint32_t round)
 static void *reader(void *argument)
 {
 	struct handoff *handoff = argument;
-	_Atomic uint64_t *flag = (_Atomic uint64_t *)handoff->pair.b->buffer;
+	uint64_t *flag = word_at(handoff->pair.b, 0);
 	uint32_t seen = 0;
 
 	while (seen < handoff->rounds) {
-		uint64_t value = atomic_load_explicit(flag, memory_order_acquire);
+		uint64_t value = __atomic_load_n(flag, __ATOMIC_ACQUIRE);
 		uint32_t round = value >> 32;
 
 		if (value != flag_of(round))

@@ -7,6 +7,8 @@
 #define REQUEST_SIZE 56
 #define REPLY_SIZE 196
 #define REJECT_SIZE 148
+/* The RDMA core sits out all of this if a neighbour answers before it has begun to wait. */
+#define RESOLVE_MS 2000
 
 struct call {
 	struct rdma_cm_id *client;
@@ -66,7 +68,7 @@ static struct call call_b(const char *port)
 
 	CHECK(!rdma_getaddrinfo(host_b()->address, port, &hints, &to));
 	CHECK(!rdma_bind_addr(listener, to->ai_dst_addr) && !rdma_listen(listener, 1));
-	CHECK(!rdma_resolve_addr(call.client, NULL, to->ai_dst_addr, PATIENCE_MS));
+	CHECK(!rdma_resolve_addr(call.client, NULL, to->ai_dst_addr, RESOLVE_MS));
 	expect_cm_event(call.client, RDMA_CM_EVENT_ADDR_RESOLVED, 0);
 	CHECK(!rdma_resolve_route(call.client, PATIENCE_MS));
 	expect_cm_event(call.client, RDMA_CM_EVENT_ROUTE_RESOLVED, 0);

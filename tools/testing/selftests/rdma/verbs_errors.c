@@ -190,11 +190,11 @@ FIXTURE_TEARDOWN(remote)
 }
 
 /* Neither side's memory may change, and both QPs fail. */
-static void expect_refusal(struct pair p, struct work work, enum ibv_wc_status status)
+static void expect_refusal(struct pair p, struct work bad, enum ibv_wc_status status)
 {
 	pattern_fill(p.a->buffer, PAGE, 1);
 	pattern_fill(p.b->buffer, PAGE, 2);
-	run_at(__FILE__, __LINE__, p.a, status, work);
+	run_at(__FILE__, __LINE__, p.a, status, bad);
 	CHECK_PATTERN(p.a->buffer, PAGE, 1);
 	CHECK_PATTERN(p.b->buffer, PAGE, 2);
 	check_failed(p.a);
