@@ -13,10 +13,9 @@ const MIN: u32 = 4;
 const INITIAL: u32 = MAX_BURST;
 /// The most bytes in flight, which matters only when packets are large.
 const MAX_BYTES: u32 = 2 << 20;
-/// The packets gained in a round trip.
-const GAIN: u32 = 2;
-/// A window below this gains only one: it would otherwise overshoot by a large part of itself.
-const TINY: u32 = 16;
+/// The packets gained in a round trip. Fewer would overflow a short queue less, but flows would
+/// take longer to even out, and random loss would leave a smaller window.
+const GAIN: u32 = 3;
 /// A window near this size or below loses at most a quarter in a round trip. While a flow repairs a
 /// loss the others grow into its place, so a small one tends to lose again at once.
 const SMALL: u32 = 32;
@@ -82,8 +81,8 @@ impl Window {
             self.size = self.size.saturating_add(packets).min(self.threshold);
             return;
         }
-        let gain = if self.size < TINY { 1 } else { GAIN };
-        self.fraction = self.fraction.saturating_add(packets.saturating_mul(gain));
+
+        self.fraction = self.fraction.saturating_add(packets.saturating_mul(GAIN));
         while self.fraction >= self.size {
             self.fraction = self.fraction.saturating_sub(self.size);
             self.size = self.size.saturating_add(1).min(self.max);
