@@ -8,7 +8,8 @@ use crate::{
     requester::Requester,
     responder::Responder,
     wire::{Extension, Headers, Operation, Service},
-    Attributes, Cause, Changes, Count, Event, Host, Kind, Nanos, Packet, Psn, Qpn, State, MAX_WINDOW,
+    Attributes, Cause, Changes, Count, Event, Host, Kind, Nanos, Packet, Psn, Qpn, State,
+    MAX_WINDOW,
 };
 
 /// The least time between two congestion notifications.
@@ -207,7 +208,13 @@ impl Qp {
     ///
     /// `run` has the headers of the first, the `ack_request` of the last, and all the payloads.
     /// This is only a shortcut: if it returns false, give the packets to [`Qp::receive`].
-    pub fn receive_run<H: Host>(&mut self, now: Nanos, run: &Packet<H::Payload>, count: u32, host: &mut H) -> bool {
+    pub fn receive_run<H: Host>(
+        &mut self,
+        now: Nanos,
+        run: &Packet<H::Payload>,
+        count: u32,
+        host: &mut H,
+    ) -> bool {
         let headers = &run.headers;
         let usual = self.receives()
             && (self.setup.kind, headers.service) == (Kind::Rc, Service::Rc)

@@ -98,24 +98,60 @@ impl Endpoint {
         }
     }
 
-    /// Hands over the UDP payload of one packet.
-    pub fn receive(&mut self, now: Nanos, bytes: &[u8], congested: bool) {
-        let Ok(parsed) = Headers::parse(bytes, bytes.len()) else {
-            return;
-        };
-        let packet = Packet {
-            headers: parsed.headers,
-            len: parsed.payload_len,
-            congested,
-            payload: bytes[parsed.headers_len..][..parsed.payload_len as usize].to_vec(),
-        };
-        if let Some(c_driver) = &mut self.c_driver {
-            return c_driver.receive(now, &packet, &mut self.node);
+    /// Hands over packets, each a UDP payload and its ECN mark. Some go together as runs.
+    pub fn receive(&mut self, now: Nanos, batch: &[(Vec<u8>, bool)]) {
+        let packets: Vec<_> = batch
+            .iter()
+            .filter_map(|(bytes, marked)| parse(bytes, *marked))
+            .collect();
+        let mut rest = &packets[..];
+        while !rest.is_empty() {
+            let longest = 1 + rest
+                .windows(2)
+                .take_while(|pair| continues(&pair[0], &pair[1]))
+                .count();
+            let some = 1 + self.node.random.below(longest as u64) as usize;
+            let (run, later) = rest.split_at(self.node.random.pick(&[some, longest]));
+            if !self.receive_run(now, run) {
+                run.iter().for_each(|packet| self.receive_one(now, packet));
+            }
+            rest = later;
         }
-        if self.qp.receive(now, &packet, &mut self.node).is_err() {
+    }
+
+    fn receive_run(&mut self, now: Nanos, packets: &[Packet<Vec<u8>>]) -> bool {
+        let ([first, .., last], None) = (packets, &self.c_driver) else {
+            return false;
+        };
+        let payload: Vec<u8> = packets
+            .iter()
+            .flat_map(|packet| &packet.payload)
+            .copied()
+            .collect();
+        let run = Packet {
+            headers: Headers {
+                ack_request: last.headers.ack_request,
+                ..first.headers
+            },
+            len: payload.len() as u32,
+            congested: packets.iter().any(|packet| packet.congested),
+            payload,
+        };
+        let (before, count) = (self.qp.snapshot(), packets.len() as u32);
+        let taken = self.qp.receive_run(now, &run, count, &mut self.node);
+        assert!(taken || self.qp.snapshot() == before);
+        self.node.run_packets[1] += count * u32::from(taken);
+        taken
+    }
+
+    fn receive_one(&mut self, now: Nanos, packet: &Packet<Vec<u8>>) {
+        if let Some(c_driver) = &mut self.c_driver {
+            return c_driver.receive(now, packet, &mut self.node);
+        }
+        if self.qp.receive(now, packet, &mut self.node).is_err() {
             self.node.may_sleep = true;
             self.qp
-                .receive(now, &packet, &mut self.node)
+                .receive(now, packet, &mut self.node)
                 .expect("blocked where it may sleep");
             self.node.may_sleep = false;
         }
@@ -142,4 +178,28 @@ impl Endpoint {
         );
         progress.deadline
     }
+}
+
+fn parse(bytes: &[u8], congested: bool) -> Option<Packet<Vec<u8>>> {
+    let parsed = Headers::parse(bytes, bytes.len()).ok()?;
+    let (headers, len) = (parsed.headers, parsed.payload_len);
+    let payload = bytes[parsed.headers_len..][..len as usize].to_vec();
+    Some(Packet {
+        headers,
+        len,
+        congested,
+        payload,
+    })
+}
+
+/// Whether two packets could be neighbours in a run. Refusing any but MIDDLE ones is left to the QP.
+fn continues(first: &Packet<Vec<u8>>, second: &Packet<Vec<u8>>) -> bool {
+    let psn = second.headers.psn.previous();
+    first.len == second.len
+        && first.headers
+            == Headers {
+                psn,
+                ack_request: false,
+                ..second.headers
+            }
 }

@@ -75,6 +75,8 @@ pub struct Node {
     pub failures: Vec<Cause>,
     pub flushes: Vec<(Range, Flush)>,
     pub stalls: u32,
+    /// How many packets were sent and received in runs.
+    pub run_packets: [u32; 2],
     /// How many early packets each lane holds.
     pub store_limit: usize,
     /// The chance that a memory access would block, when it may.
@@ -90,7 +92,7 @@ pub struct Node {
     receive: Option<Result<Buffer, Fault>>,
     lanes: [Vec<Packet<Vec<u8>>>; 2],
     counts: HashMap<&'static str, u64>,
-    random: Random,
+    pub(crate) random: Random,
 }
 
 impl Node {
@@ -425,6 +427,35 @@ impl Wire for Node {
         assert_eq!((parsed.headers, parsed.payload_len), (*headers, len));
         self.outbox.push((*headers, bytes));
         Ok(())
+    }
+
+    fn transmit_run(&mut self, headers: &Headers, source: Source, count: u32) -> u32 {
+        assert!(headers.operation.is_middle() && !headers.ack_request);
+        let some = self.random.below(count.into()) as u32;
+        let willing = self.random.pick(&[0, some, count, count]);
+        let sent = (0..willing).take_while(|&step| {
+            let skip = step * source.payload_len();
+            let source = match source {
+                Source::Request { index, offset, len } => Source::Request {
+                    index,
+                    offset: offset + skip,
+                    len,
+                },
+                Source::Remote(range) => Source::Remote(range.part(skip, range.len)),
+                Source::None => panic!("a run has a payload"),
+            };
+            self.transmit(
+                &Headers {
+                    psn: headers.psn.plus(step),
+                    ..*headers
+                },
+                source,
+            )
+            .is_ok()
+        });
+        let sent = sent.count() as u32;
+        self.run_packets[0] += sent;
+        sent
     }
 
     fn stalled(&mut self) {

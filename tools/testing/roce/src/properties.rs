@@ -216,7 +216,15 @@ pub fn hostile_peer(bytes: &[u8]) {
         match input.byte() % 32 {
             0..=17 => {
                 let bytes = any_packet(&mut input, &end, kind);
-                end.receive(now, &bytes, input.byte() > 240);
+                let (marked, copies) = (
+                    input.byte() > 240,
+                    input.pick(&[1, 1, 1, 1, 1, 2, 2, 3, 5, 70]),
+                );
+                let copies = if input.byte() == 255 { 600 } else { copies };
+                let batch: Vec<_> = (0..copies)
+                    .map(|step| (later(&bytes, step), marked))
+                    .collect();
+                end.receive(now, &batch);
             }
             18..=20 => post_any(&mut input, &mut end, kind),
             21..=22 => {
@@ -317,6 +325,12 @@ fn post_any(input: &mut Input<'_>, end: &mut Endpoint, kind: Kind) {
         ..Request::new(verb, len)
     };
     end.node.post(request, buffer);
+}
+
+/// The same packet, `step` PSNs later.
+fn later(packet: &[u8], step: u32) -> Vec<u8> {
+    let psn = Psn::new(u32::from_be_bytes([0, packet[9], packet[10], packet[11]])).plus(step);
+    [&packet[..9], &psn.get().to_be_bytes()[1..], &packet[12..]].concat()
 }
 
 /// A packet that is near enough to what the QP expects to get past its first checks.

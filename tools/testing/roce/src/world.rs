@@ -110,6 +110,7 @@ impl World {
         };
         self.now = self.now.max(at) + self.cpu.turn;
         let (port, start) = (&mut self.ports[end], self.now);
+        let mut batch = Vec::new();
         for _ in 0..BATCH {
             if port
                 .inbox
@@ -119,9 +120,10 @@ impl World {
                 break;
             }
             let Reverse((_, _, marked, bytes)) = port.inbox.pop().expect("one was there");
-            self.ends[end].receive(start, &bytes, marked);
+            batch.push((bytes, marked));
             self.now += self.cpu.packet;
         }
+        self.ends[end].receive(start, &batch);
         port.wake = self.ends[end].advance(self.now);
         self.dispatch(end);
         true

@@ -30,15 +30,24 @@ impl Requester {
     }
 
     /// Places `count` MIDDLE responses of the oldest READ, or changes nothing.
-    pub(crate) fn receive_run<H: Host>(&mut self, cx: &mut Context<'_, H>, run: &Packet<H::Payload>, count: u32) -> bool {
+    pub(crate) fn receive_run<H: Host>(
+        &mut self,
+        cx: &mut Context<'_, H>,
+        run: &Packet<H::Payload>,
+        count: u32,
+    ) -> bool {
         let (index, psn) = (self.head, run.headers.psn);
         let due = psn == self.oldest
             && count < self.in_flight()
             && self.kept.psns().is_empty()
             && self.answers.absent_from(psn, count) == count
             && !self.is_doomed(index);
-        let is_read = |slot: &Slot| matches!(slot.request.verb, Verb::Read) && count < slot.left(psn);
-        let Some(slot) = cx.host.slot(index).filter(|slot| due && is_read(slot)) else {
+        if !due {
+            return false;
+        }
+        let is_read =
+            |slot: &Slot| matches!(slot.request.verb, Verb::Read) && count < slot.left(psn);
+        let Some(slot) = cx.host.slot(index).filter(|slot| is_read(slot)) else {
             return false;
         };
         let offset = cx.setup.attributes.mtu.span(psn.since(slot.first));

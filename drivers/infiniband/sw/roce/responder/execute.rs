@@ -4,8 +4,10 @@
 
 use super::{replies::Answer, Message, Refusal, Responder};
 use crate::{
-    context::Context, wire::{Extension, Operation}, Access, Count, Delivery, Extra, Fault, Host, Packet, Qpn,
-    Range, Rkey, Sink, Violation, MAX_MESSAGE,
+    context::Context,
+    wire::{Extension, Operation},
+    Access, Count, Delivery, Extra, Fault, Host, Packet, Qpn, Range, Rkey, Sink, Violation,
+    MAX_MESSAGE,
 };
 
 impl From<Violation> for Refusal {
@@ -102,9 +104,15 @@ impl Responder {
     }
 
     /// Places the MIDDLE packets of `run`, if they continue the message and fit.
-    pub(super) fn execute_run<H: Host>(&mut self, cx: &mut Context<'_, H>, run: &Packet<H::Payload>) -> bool {
+    pub(super) fn execute_run<H: Host>(
+        &mut self,
+        cx: &mut Context<'_, H>,
+        run: &Packet<H::Payload>,
+    ) -> bool {
         match (self.message, run.headers.operation) {
-            (Message::Write(range, offset), Operation::WriteMiddle) => self.write(cx, run, range, offset).is_ok(),
+            (Message::Write(range, offset), Operation::WriteMiddle) => {
+                self.write(cx, run, range, offset).is_ok()
+            }
             (Message::Send(offset), Operation::SendMiddle) => self.send(cx, run, offset).is_ok(),
             _ => false,
         }

@@ -70,7 +70,12 @@ impl Responder {
     }
 
     /// Executes `count` MIDDLE packets, or changes nothing.
-    pub(crate) fn receive_run<H: Host>(&mut self, cx: &mut Context<'_, H>, run: &Packet<H::Payload>, count: u32) -> bool {
+    pub(crate) fn receive_run<H: Host>(
+        &mut self,
+        cx: &mut Context<'_, H>,
+        run: &Packet<H::Payload>,
+        count: u32,
+    ) -> bool {
         let executed = self.is_in_order(run.headers.psn) && self.execute_run(cx, run);
         if executed {
             self.expected = self.expected.plus(count);

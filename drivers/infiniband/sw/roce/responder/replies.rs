@@ -293,10 +293,16 @@ fn send_read<H: Host>(
     let (end, mut tried_run) = (run.next.wrapping_add(count), false);
     while run.next < end {
         if run.next != run.start && !core::mem::replace(&mut tried_run, true) {
-            let middle = cx.headers(Operation::ReadResponseMiddle, psn.plus(run.next), Extension::None);
+            let middle = cx.headers(
+                Operation::ReadResponseMiddle,
+                psn.plus(run.next),
+                Extension::None,
+            );
             let source = Source::Remote(range.part(mtu.span(run.next), mtu.bytes()));
             let middles = end.wrapping_sub(run.next).wrapping_sub(1);
-            run.next = run.next.wrapping_add(cx.transmit_run(&middle, source, middles));
+            run.next = run
+                .next
+                .wrapping_add(cx.transmit_run(&middle, source, middles));
         }
         (headers.operation, headers.extension) = match (run.next == run.start, run.left() == 1) {
             (false, false) => (Operation::ReadResponseMiddle, Extension::None),

@@ -101,7 +101,10 @@ impl Operation {
     /// Whether it is neither the first nor the last packet of its message.
     #[inline]
     pub const fn is_middle(self) -> bool {
-        matches!(self, Self::SendMiddle | Self::WriteMiddle | Self::ReadResponseMiddle)
+        matches!(
+            self,
+            Self::SendMiddle | Self::WriteMiddle | Self::ReadResponseMiddle
+        )
     }
 
     /// Whether this is a packet of a SEND.

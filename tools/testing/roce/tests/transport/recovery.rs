@@ -35,6 +35,10 @@ fn every_size_arrives_at_every_mtu_across_the_psn_wrap() {
         }
         assert_eq!(world.ends[0].node.sent, [Status::Success; 36]);
         assert_eq!(world.ends[0].node.counted(Count::Resent), 0);
+        assert!(world
+            .ends
+            .iter()
+            .all(|end| !end.node.run_packets.contains(&0)));
     }
 }
 
