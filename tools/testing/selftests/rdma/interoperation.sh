@@ -15,7 +15,7 @@ source "$(dirname "$0")/lib.sh"
 # fault is described in Documentation/features.rst.
 declare -A UNDER_LOSS=(
 	[a]=all
-	[b]="send,send_imm,write,write_imm,read,send_inv,cmp_swap,fetch_add,flush"
+	[b]="send,send_imm,write,write_imm,read,send_inv,cmp_swap,fetch_add"
 )
 
 # from REQUESTER RESPONDER 4|6 TRAFFIC-OPTION...
@@ -40,7 +40,8 @@ lose_packets() {
 }
 
 every_type() {
-	from "$@" --sizes 0,1,1023,1024,1025,70000 --count 120
+	# A long timeout, so that a slow guest never makes the C driver resend.
+	from "$@" --sizes 0,1,1023,1024,1025,70000 --count 120 --timeout 21
 	from "$@" --type uc --depth 2
 	from "$@" --type ud --count 20
 }

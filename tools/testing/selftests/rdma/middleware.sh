@@ -3,6 +3,7 @@
 #
 # qperf, fio, libfabric and UCX, unmodified, between two namespaces.
 #
+# Slow: these programs take long to start under emulation
 # Timeout: 600
 
 # shellcheck source=tools/testing/selftests/rdma/lib.sh

@@ -3,6 +3,7 @@
 #
 # 10,000 contexts and 10,000 QPs. The cases are in scale.c.
 #
+# Slow: a thousand processes take long under emulation
 # Timeout: 600
 
 # shellcheck source=tools/testing/selftests/rdma/lib.sh
