@@ -52,7 +52,9 @@ def read_stacks() -> list[list[Frame]]:
 
 def source_lines(frames: list[Frame]) -> list[str]:
     """Where in our own source each frame is, with its inlined callers."""
-    query = "".join(f"{frame.symbol}+{frame.offset:#x}\n" for frame in frames)
+    symbols = map(str.split, run("nm", "--defined-only", MODULE).splitlines())
+    starts = {name: int(start, 16) for start, _, name in symbols}
+    query = "".join(f"{starts[frame.symbol] + frame.offset:#x}\n" for frame in frames)
     answers = run("llvm-symbolizer", f"--obj={MODULE}", "--functions=none", text=query)
     return [
         " < ".join(re.findall(r"drivers/infiniband/(\S+:\d+):", answer)[:3]) or str(frame)
@@ -69,7 +71,11 @@ def table(title: str, names: Iterable[str], total: int, rows: int) -> Iterator[s
 def main() -> None:
     stacks = read_stacks()
     busy = [stack for stack in stacks if stack and stack[0].symbol not in IDLE]
-    ours = [stack[0] for stack in busy if stack[0].symbol.startswith("_R") and stack[0].module]
+    ours = [
+        stack[0]
+        for stack in busy
+        if stack[0].symbol.startswith("_R") and stack[0].module == "[rdma_rxe]"
+    ]
     programs = sum(not stack for stack in stacks)
     total = len(busy)
     lines = [
