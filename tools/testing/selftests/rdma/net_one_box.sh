@@ -21,9 +21,9 @@ writes() {
 	pair tcp 18515 "${WRITES[@]}" $1 -- "${WRITES[@]}" $2 127.0.0.1
 }
 
-# pings SERVER-ADDRESS [CLIENT-ADDRESS]
+# pings SERVER-ADDRESS [CLIENT-OPTION...]
 pings() {
-	pair cm 7174 rping -s -a "$1" -V -C 3 -- rping -c -a "$1" ${2:+-I "$2"} -V -C 3
+	pair cm 7174 rping -s -a "$1" -V -C 3 -- rping -c -a "$1" "${@:2}" -V -C 3
 }
 
 # one_device ADDRESS...: the device of host a works with every GID that it lists.
@@ -50,10 +50,13 @@ on_new_netdev() {
 	one_device "${IP4[a]}" "${IP6[a]}"
 }
 
+# rdma_cm takes 127.0.0.1 and ::1 to mean no netdev at all, so lo gets other addresses too.
 on_lo() {
 	one_box
-	NETDEV[a]=lo
-	one_device 127.0.0.1 ::1
+	add_addresses a lo 1 65536
+	# The RDMA core derives GID 0 from the MAC, and cannot resolve it unless lo has it.
+	ip_on box "addr add fe80::200:ff:fe00:0/64 dev lo"
+	one_device "${IP4[a]}" "${IP6[a]}"
 }
 
 link_local() {
@@ -72,14 +75,16 @@ two_devices() {
 	perftest_between 6
 	from=$(wait_for link_local a) && to=$(wait_for link_local b)
 	traffic "$(endpoint a "$from")" "$(endpoint b "$to")"
+	pings "$to%nic_b" -a "$to%nic_a"
+	# rdma_cm puts both ends on the device that has a global address.
+	pings "${IP6[b]}"
 
 	# Without these the RDMA core cannot resolve the other NIC's address.
 	on box sysctl -qw net.ipv4.conf.nic_{a,b}.{accept_local=1,arp_ignore=1,rp_filter=0} \
 		net.ipv4.conf.all.rp_filter=0
 	traffic "$(endpoint a 4)" "$(endpoint b 4)"
 	perftest_between 4
-	pings "${IP4[b]}" "${IP4[a]}"
-	pings "${IP6[b]}" "${IP6[a]}"
+	pings "${IP4[b]}" -I "${IP4[a]}"
 	counter_above b rcvd_trains 0
 }
 

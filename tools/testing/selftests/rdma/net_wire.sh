@@ -8,7 +8,25 @@ source "$(dirname "$0")/lib.sh"
 source "$(dirname "$0")/lib/changes.sh"
 source "$(dirname "$0")/lib/flow.sh"
 
-WIRE=$(dirname "$0")/wire.py
+start_scapy() {
+	local mac
+
+	mac=$(on b cat /sys/class/net/veth_b/address)
+	coproc SCAPY { on a "$(dirname "$0")/wire.py" veth_a "$mac"; }
+	defer kill_tree "$SCAPY_PID"
+	# Copies, because a subshell does not inherit the originals.
+	exec {FROM_SCAPY}<&"${SCAPY[0]}" {TO_SCAPY}>&"${SCAPY[1]}"
+	disown "$SCAPY_PID"
+}
+
+ask_scapy() {
+	local answer
+
+	echo "$*" >&"$TO_SCAPY"
+	read -r -u "$FROM_SCAPY" answer
+	echo "$answer"
+	echo "$*: $answer" >&2
+}
 
 in_both_families() {
 	traffic "$@" "$(endpoint a 4)" "$(endpoint b 4)"
@@ -39,9 +57,7 @@ captured_packets() {
 	in_both_families --type ud --sizes 5
 	kill -INT "$tcpdump"
 	wait "$tcpdump"
-	prints '^(ipv[46]_[a-z]+=[1-9][0-9]* ?){4}$' "$WIRE" check "$capture" ||
-		fail "a packet is wrong, or a kind is missing"
-	echo "${BASH_REMATCH[0]}"
+	prints '^(ipv[46]_[a-z]+=[1-9][0-9]* ?){4}$' ask_scapy check "$capture"
 }
 
 whole_trains() {
@@ -66,27 +82,20 @@ merged_trains() {
 	whole_trains
 }
 
-# A peer that takes only packets without a UDP checksum loses every train.
+# falls_back OPERATION SENDER RECEIVER: the receiver takes only packets without
+# a UDP checksum, and so loses every train.
 falls_back() {
-	on b nft 'table inet picky { chain in { type filter hook input priority 0;
+	on "$3" nft 'table inet picky { chain in { type filter hook input priority 0;
 		udp dport 4791 udp checksum != 0 drop; }; }'
-	defer on b nft delete table inet picky
-	raises a train_fallbacks traffic --ops write --sizes 50000 --count 16 "$(endpoint a 4)" "$(endpoint b 4)"
-	raises b train_fallbacks traffic --ops read --sizes 50000 --count 16 "$(endpoint a 4)" "$(endpoint b 4)"
+	defer on "$3" nft delete table inet picky
+	raises "$2" train_fallbacks \
+		traffic --ops "$1" --sizes 50000 --count 16 "$(endpoint a 4)" "$(endpoint b 4)"
 }
 
 short_queue() {
 	on a tc qdisc add dev veth_a root tbf rate 20mbit burst 4kb limit 6kb
 	defer on a tc qdisc del dev veth_a root
 	raises a send_queue_full traffic --ops write,send --sizes 1000,30000 --count 64 "$(endpoint a 4)" "$(endpoint b 4)"
-}
-
-start_forger() {
-	local mac
-
-	mac=$(on b cat /sys/class/net/veth_b/address)
-	coproc FORGER { on a "$WIRE" forge veth_a "$mac"; }
-	defer kill_tree "$FORGER_PID"
 }
 
 is_at() {
@@ -100,8 +109,7 @@ forge() {
 	for item in "${@:2}"; do
 		expected+=("${item%=*} $(($(counter b "${item%=*}") + ${item#*=}))")
 	done
-	echo "$1" >&"${FORGER[1]}"
-	read -r -u "${FORGER[0]}"
+	ask_scapy forge "$1" >/dev/null
 	for item in "${expected[@]}"; do
 		wait_for is_at "${item% *}" "${item#* }"
 	done
@@ -109,7 +117,6 @@ forge() {
 
 bad_packets() {
 	ip_on b "addr add 10.0.9.9/32 dev lo"
-	start_forger
 	forge good rcvd_pkts=4 rcvd_bad_icrc=0 rcvd_malformed=0
 	forge corrupt rcvd_bad_icrc=4 rcvd_malformed=0
 	forge malformed rcvd_malformed=9 rcvd_bad_icrc=0
@@ -132,12 +139,14 @@ without_trains() {
 }
 
 two_hosts
-test_case "scapy agrees with every ICRC and checksum" captured_packets
+start_scapy
 test_case "trains arrive whole" whole_trains
 test_case "trains arrive whole past a packet capture" tapped_trains
 test_case "receive offload puts trains together again" merged_trains
+test_case "scapy agrees with every ICRC and checksum" captured_packets
 test_case "no packet so far had a bad ICRC" is_at rcvd_bad_icrc 0
-test_case "a QP whose trains are lost sends single packets" falls_back
+test_case "a requester whose trains are lost sends single packets" falls_back write a b
+test_case "a responder whose trains are lost sends single packets" falls_back read b a
 test_case "a short queue on the sender loses nothing" short_queue
 test_case "bad packets are counted and dropped" bad_packets
 test_case "traffic goes on after them" in_both_families

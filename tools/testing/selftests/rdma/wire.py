@@ -2,8 +2,10 @@
 # SPDX-License-Identifier: GPL-2.0
 """Judges and forges RoCEv2 packets with scapy, whose ICRC is independent of the driver's.
 
-wire.py check CAPTURE
-wire.py forge NETDEV MAC
+Usage: wire.py NETDEV MAC
+
+scapy takes long to start, so this serves a whole test. It answers each line of its input,
+"check CAPTURE" or "forge NAME", with one line.
 """
 
 import socket
@@ -22,8 +24,8 @@ RESERVED_OPCODE = 0x1F
 DATAGRAM = bytes.fromhex("8001000000000001") + bytes(256)
 
 
-def check(capture: str) -> None:
-    """Checks every ICRC and UDP checksum, and prints how many packets there are of each kind."""
+def check(capture: str) -> str:
+    """Checks every ICRC and UDP checksum, and counts the packets of each kind."""
     kinds = dict.fromkeys(("ipv4_single", "ipv4_train", "ipv6_single", "ipv6_train"), 0)
     for packet in rdpcap(capture):
         sent = bytes(packet)
@@ -32,9 +34,9 @@ def check(capture: str) -> None:
         if in_train:
             packet[UDP].chksum = None
         if bytes(packet) != sent:
-            sys.exit(f"sent     {sent.hex()}\nexpected {bytes(packet).hex()}")
+            return f"sent {sent.hex()}, expected {bytes(packet).hex()}"
         kinds[f"ipv{4 if IP in packet else 6}_{'train' if in_train else 'single'}"] += 1
-    print(*(f"{kind}={count}" for kind, count in kinds.items()))
+    return " ".join(f"{kind}={count}" for kind, count in kinds.items())
 
 
 def to_gsi(network: Packet, **bth: int) -> Packet:
@@ -81,20 +83,18 @@ def forgeries() -> dict[str, list[Packet]]:
     }
 
 
-def forge(netdev: str, mac: str) -> None:
-    """Sends the packets that each line of the input names, and echoes the line."""
+def serve(netdev: str, mac: str) -> None:
     link = Ether(src="02:00:00:00:00:01", dst=mac)
     frames = {name: [bytes(link / p) for p in packets] for name, packets in forgeries().items()}
     with socket.socket(socket.AF_PACKET, socket.SOCK_RAW) as wire:
         wire.bind((netdev, 0))
         for line in sys.stdin:
-            for frame in frames[line.strip()]:
-                wire.send(frame)
-            print(line, end="", flush=True)
+            command, argument = line.split()
+            if command == "check":
+                print(check(argument), flush=True)
+            else:
+                print(sum(map(wire.send, frames[argument])), flush=True)
 
 
 if __name__ == "__main__":
-    if sys.argv[1] == "check":
-        check(sys.argv[2])
-    else:
-        forge(sys.argv[2], sys.argv[3])
+    serve(sys.argv[1], sys.argv[2])

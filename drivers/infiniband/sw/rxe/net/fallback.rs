@@ -9,7 +9,7 @@
 //! arrive. If several witnesses in a row do, the path sends single packets for a while.
 
 use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use roce::wire::{Operation, BTH_LEN};
+use roce::wire::{Operation, Service, BTH_LEN};
 use roce::Psn;
 
 /// Fewer than a QP's seven retries.
@@ -22,8 +22,10 @@ const PROOF: core::ops::Range<u32> = 1 << 16..1 << 23;
 const NO_WITNESS: u32 = u32::MAX;
 const PROVEN: u32 = u32::MAX - 1;
 
-/// The opcode and PSN of a packet that is sent twice only if it is lost.
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// The PSN of a packet that is sent twice only if it is lost, and whose sequence it is in.
+///
+/// The opcode is no part of it: a READ response that is sent again may become a first packet.
+#[derive(Clone, Copy)]
 pub(super) struct Identity(u32);
 
 impl Identity {
@@ -31,8 +33,10 @@ impl Identity {
     #[inline]
     pub(super) fn of(headers: &[u8]) -> Option<Self> {
         let &[opcode, .., a, b, c] = headers.first_chunk::<BTH_LEN>()?;
-        let reliable = opcode < 0x20 && opcode != Operation::Acknowledge as u8;
-        reliable.then_some(Self(u32::from_be_bytes([opcode, a, b, c])))
+        let reliable = opcode < Service::Uc as u8 && opcode != Operation::Acknowledge as u8;
+        let responses = Operation::ReadResponseFirst as u8..=Operation::AtomicAcknowledge as u8;
+        let sequence = responses.contains(&opcode).into();
+        reliable.then_some(Self(u32::from_be_bytes([sequence, a, b, c])))
     }
 }
 
@@ -72,6 +76,7 @@ impl Fallback {
             NO_WITNESS if self.allows_trains() => {}
             NO_WITNESS => _ = self.strikes.fetch_sub(1, Relaxed),
             witness if witness == packet.0 => return self.strike(),
+            witness if witness >> 24 != packet.0 >> 24 => {}
             witness => {
                 let distance = Psn::new(packet.0.wrapping_sub(witness)).get();
                 if PROOF.contains(&distance) {

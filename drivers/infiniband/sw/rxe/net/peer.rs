@@ -28,6 +28,8 @@ struct State {
     mac: Option<Mac>,
     /// When the next hop was first asked since it last answered.
     asked: u64,
+    /// The last question went to the next hop alone, and its answer is yet to be looked for.
+    asked_alone: bool,
     /// The stalled QPs.
     waiting: Waiting,
 }
@@ -218,18 +220,27 @@ impl Peer {
         if !urgent && neighbour.is_none_or(|neighbour| neighbour.is_static) {
             return;
         }
-        let answered = {
+        let now = coarse_millis();
+        let at = {
             let mut state = self.state.lock();
-            let answered = neighbour.is_some_and(|neighbour| neighbour.confirmed >= state.asked);
-            if answered || state.asked == 0 {
-                state.asked = coarse_millis();
+            let answered = neighbour.filter(|neighbour| neighbour.confirmed >= state.asked);
+            let answered = answered.filter(|neighbour| neighbour.mac.is_some());
+            if core::mem::take(&mut state.asked_alone) && answered.is_some() && !urgent {
+                return;
             }
-            answered
+            if answered.is_some() || state.asked == 0 {
+                state.asked = now;
+            }
+            let at = answered
+                .filter(|_| !urgent)
+                .and_then(|neighbour| neighbour.mac);
+            state.asked_alone = at.is_some();
+            at
         };
-        let at = neighbour.and_then(|neighbour| neighbour.mac);
-        let at = at.filter(|_| answered && !urgent);
-        if at.is_none() {
-            counters.count(Count::Solicits, 1);
+        match at {
+            // Come back as soon as the answer is due.
+            Some(_) => (self.solicited).store(now.saturating_sub(CHECK_MS - SOLICIT_MS), Relaxed),
+            None => counters.count(Count::Solicits, 1),
         }
         Neighbour::solicit(route.device(), ends, at);
     }

@@ -97,13 +97,9 @@ never_asks() {
 		defer on "$1" nft 'delete table arp mute; delete table ip6 mute'
 }
 
-# flap HOST NETDEV: down for a third of a second, well within seven retries.
+# flap HOST NETDEV: down for about a third of a second, well within seven retries.
 flap() {
-	{
-		echo "link set $2 down"
-		sleep 0.3
-		echo "link set $2 up"
-	} | on "$1" ip -batch -
+	on "$1" sh -c "ip link set $2 down && sleep 0.2 && ip link set $2 up"
 }
 
 # For switched_hosts
