@@ -23,6 +23,7 @@ pub(crate) use run::Signal;
 
 use crate::counters::Set;
 use crate::device::Device;
+use crate::ring::Ring;
 use core::net::Ipv6Addr;
 use core::sync::atomic::{AtomicU32, Ordering};
 use engine::Engine;
@@ -44,6 +45,9 @@ pub(crate) struct Qp {
     kind: Kind,
     /// The transport's state after its last step, for those who post.
     state: AtomicU32,
+    send_ring: Arc<Ring>,
+    /// With more requests than this in the ring, the send queue needs more places.
+    send_places: AtomicU32,
     load: Load<Stream>,
     /// Only a kernel consumer's QP has one.
     poster: Option<Pin<KBox<Poster>>>,
@@ -91,6 +95,23 @@ impl Qp {
         control: impl FnOnce(&mut Engine) -> Result<R>,
     ) -> Result<R> {
         self.control(|engine| control(engine.as_mut().ok_or(EINVAL)?))
+    }
+
+    /// Grows the send queue in the doorbell, where the memory is charged to the process.
+    #[inline]
+    fn make_send_places(self: &Arc<Self>) {
+        let ring = &self.send_ring;
+        let posted = ring.geometry.used(ring.producer(), ring.consumer());
+        if posted > self.send_places.load(Ordering::Relaxed) {
+            // Without the memory, fewer requests are under way at once.
+            let _ = self.with_engine(|engine| {
+                let sends = &mut engine.resources.sends;
+                sends.grow(posted)?;
+                self.send_places
+                    .store(sends.grows_beyond(), Ordering::Relaxed);
+                Ok(())
+            });
+        }
     }
 
     /// Takes the engine away. Packets, workers and the timer then find nothing to run.
@@ -148,6 +169,7 @@ impl qp::Operations<Device> for Qp {
                 }
             })?;
         }
+        self.make_send_places();
         match self.load.posts.is_flowing() || self.load.bulk.is_flowing() {
             true => self.kick(Signal::Work),
             false => self.run_in_task(),
@@ -156,7 +178,8 @@ impl qp::Operations<Device> for Qp {
     }
 
     fn post_send(&self, request: Send<'_, Device>) -> Result {
-        self.poster_from(State::Rts)?.send(&request)
+        self.poster_from(State::Rts)?
+            .send(&self.send_ring, &request)
     }
 
     fn sends_posted(self: &Arc<Self>) {

@@ -105,11 +105,14 @@ fn build(number: u32, kind: Kind, resources: Resources) -> Result<(Arc<Qp>, Capa
     let poster = sends
         .limits
         .kernel
-        .then(|| Poster::new(sends.ring.clone(), sends.limits, resources.receives.clone()));
+        .then(|| Poster::new(sends.limits, resources.receives.clone()));
+    let (send_ring, send_places) = (sends.ring.clone(), AtomicU32::new(sends.grows_beyond()));
     let qp = try_pin_init!(Qp {
         number: Qpn::new(number),
         kind,
         state: AtomicU32::new(State::Reset as u32),
+        send_ring,
+        send_places,
         load: Load::default(),
         poster: poster.transpose()?,
         engine <- Baton::new(None),

@@ -18,7 +18,6 @@ use roce::{Atomic, Extra, Local, Qpn, Request, Rkey, Verb};
 /// For any context.
 #[pin_data]
 pub(super) struct Poster {
-    sends: Arc<Ring>,
     limits: Limits,
     #[pin]
     producer: SpinLockIrq<u32>,
@@ -94,18 +93,14 @@ fn translate(posted: &Send<'_, Device>) -> Result<SendWqe> {
 }
 
 impl Poster {
-    pub(super) fn new(
-        sends: Arc<Ring>,
-        limits: Limits,
-        receives: Arc<ReceiveQueue>,
-    ) -> Result<Pin<KBox<Self>>> {
+    pub(super) fn new(limits: Limits, receives: Arc<ReceiveQueue>) -> Result<Pin<KBox<Self>>> {
         KBox::pin_init(
-            pin_init!(Self { sends, limits, producer <- new_spinlock_irq!(0), receives }),
+            pin_init!(Self { limits, producer <- new_spinlock_irq!(0), receives }),
             GFP_KERNEL,
         )
     }
 
-    pub(super) fn send(&self, posted: &Send<'_, Device>) -> Result {
+    pub(super) fn send(&self, ring: &Ring, posted: &Send<'_, Device>) -> Result {
         let wqe = translate(posted)?;
         let mut entry = [0; LONGEST_ENTRY];
         let len = if wqe.request.len == 0 {
@@ -126,7 +121,7 @@ impl Poster {
                 .fold(0, append)
                 .saturating_add(offset::DATA)
         };
-        self.sends.push(
+        ring.push(
             &mut self.producer.lock(),
             entry.get(..len).ok_or(EINVAL)?.into(),
         )

@@ -15,6 +15,15 @@ use roce::{Fault, Qpn, Request, Slot, Status};
 pub(super) const LONGEST_ENTRY: usize = offset::DATA + limits::INLINE_BYTES as usize;
 static_assert!(limits::SGES as usize <= limits::INLINE_BYTES as usize / SGE_LEN);
 
+/// A process's queue starts with this many places, and grows with what it has outstanding.
+const FIRST_PLACES: u32 = 4;
+
+fn repeat_into<T: Clone>(new: &mut [T], old: &[T]) {
+    for (to, from) in new.iter_mut().zip(old.iter().cycle()) {
+        to.clone_from(from);
+    }
+}
+
 /// A request between its fetch and its completion.
 #[derive(Clone)]
 pub(super) struct Outstanding {
@@ -56,6 +65,7 @@ pub(super) struct SendQueue {
     oldest: u32,
     /// A power of two of places. The ring may hold more requests, which then wait in it.
     outstanding: KVVec<Outstanding>,
+    most_places: u32,
     /// For each place, `stride` bytes of scatter list or inline data.
     data: KVVec<u8>,
     stride: usize,
@@ -63,18 +73,43 @@ pub(super) struct SendQueue {
 
 impl SendQueue {
     pub(super) fn new(ring: Arc<Ring>, limits: Limits, depth: u32) -> Result<Self> {
-        // Every request that is sent takes a PSN, so the window bounds them too.
-        let places = depth.min(roce::MAX_WINDOW).next_power_of_two() as usize;
-        let stride = limits.entry_len().saturating_sub(offset::DATA);
-        Ok(Self {
+        let mut queue = Self {
             ring,
             limits,
             base: 0,
             oldest: 0,
-            outstanding: KVVec::from_elem(Outstanding::malformed(0), places, GFP_KERNEL_ACCOUNT)?,
-            data: KVVec::zeroed(places.saturating_mul(stride), GFP_KERNEL_ACCOUNT)?,
-            stride,
-        })
+            outstanding: KVVec::new(),
+            // Every request that is sent takes a PSN, so the window bounds them too.
+            most_places: depth.min(roce::MAX_WINDOW).next_power_of_two(),
+            data: KVVec::new(),
+            stride: limits.entry_len().saturating_sub(offset::DATA),
+        };
+        // A kernel consumer posts from where nothing can be allocated.
+        queue.grow(if limits.kernel { depth } else { FIRST_PLACES })?;
+        Ok(queue)
+    }
+
+    /// Makes places for `wanted` requests, as far as the depth goes. May sleep.
+    pub(super) fn grow(&mut self, wanted: u32) -> Result {
+        let places = wanted.min(self.most_places).next_power_of_two() as usize;
+        if places <= self.outstanding.len() {
+            return Ok(());
+        }
+        // With the old places repeated, each request is found under the wider mask too.
+        let mut outstanding =
+            KVVec::from_elem(Outstanding::malformed(0), places, GFP_KERNEL_ACCOUNT)?;
+        let mut data = KVVec::zeroed(places.saturating_mul(self.stride), GFP_KERNEL_ACCOUNT)?;
+        repeat_into(&mut outstanding, &self.outstanding);
+        repeat_into(&mut data, &self.data);
+        (self.outstanding, self.data) = (outstanding, data);
+        Ok(())
+    }
+
+    /// How many posted requests it takes for [`Self::grow`] to be of use.
+    pub(super) fn grows_beyond(&self) -> u32 {
+        Some(self.outstanding.len() as u32)
+            .filter(|&places| places < self.most_places)
+            .unwrap_or(u32::MAX)
     }
 
     #[inline]
@@ -102,7 +137,7 @@ impl SendQueue {
             .ring
             .geometry
             .used(self.ring.producer(), self.base.wrapping_add(self.oldest));
-        (used as usize) < self.outstanding.len() / 2
+        used < self.most_places / 2
     }
 
     /// The local side of a fetched request.
