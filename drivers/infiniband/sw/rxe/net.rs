@@ -19,6 +19,7 @@
 mod count;
 mod delivery;
 mod fallback;
+mod flush;
 mod local;
 mod path;
 mod peer;

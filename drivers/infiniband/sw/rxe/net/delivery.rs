@@ -7,7 +7,7 @@ use core::net::Ipv6Addr;
 use rdma::net::{Arrival, Envelope, Incoming};
 use rdma::span::{Source, Target};
 use roce::icrc::{Prefix, VARIANT_BYTE};
-use roce::wire::{Headers, ACK_REQUEST, BTH_LEN, MAX_HEADERS_LEN};
+use roce::wire::{Headers, Operation, ACK_REQUEST, BTH_LEN, ICRC_LEN, MAX_HEADERS_LEN};
 use roce::{Psn, Qpn};
 
 /// The CRC of any packet together with its own ICRC.
@@ -76,8 +76,13 @@ impl<'a> Bytes<'a> {
     }
 
     #[inline]
+    fn crc32(self, seed: u32) -> u32 {
+        self.fold(seed, |crc, piece| piece.crc32(crc))
+    }
+
+    #[inline]
     fn has_icrc(self, seed: u32) -> bool {
-        self.fold(seed, |crc, piece| piece.crc32(crc)) == RESIDUE
+        self.crc32(seed) == RESIDUE
     }
 
     /// Goes through the pieces in which the bytes lie.
@@ -353,7 +358,13 @@ impl Delivery {
             true => self.prefix,
             false => icrc_prefix(&self.envelope, len),
         };
-        let fits = |id| packet.has_icrc(prefix.seed(id, start[VARIANT_BYTE]));
+        let fits = |id| {
+            let seed = prefix.seed(id, start[VARIANT_BYTE]);
+            // See `super::flush`.
+            let first_pass = || packet.part(0, len.saturating_sub(ICRC_LEN)).crc32(seed);
+            packet.has_icrc(seed)
+                || (parsed.headers.operation == Operation::Flush && packet.has_icrc(first_pass()))
+        };
         if !fits(self.envelope.id) {
             if self.envelope.id == self.first_id || !fits(self.first_id) {
                 return Err(Count::RcvdBadIcrc);

@@ -3,6 +3,7 @@
 //! Where the packets of a QP or an address handle go.
 
 use super::fallback::Fallback;
+use super::flush::FlushForms;
 use super::peer::Peer;
 use super::{Grh, Port, Trouble};
 use core::net::{IpAddr, Ipv6Addr};
@@ -51,6 +52,7 @@ pub(crate) struct Description {
 pub(crate) struct Path {
     pub(super) peer: Arc<Peer>,
     pub(super) fallback: Fallback,
+    pub(super) flush_forms: FlushForms,
     /// The IPv4 id of the next packet. Packets are never fragmented, so ids may repeat.
     pub(super) next_id: AtomicU16,
     pub(super) hop_limit: u8,
@@ -72,6 +74,7 @@ impl Path {
         Ok(Self {
             peer: port.acquire_peer(local, destination, ends.traffic_class)?,
             fallback: Fallback::new(),
+            flush_forms: FlushForms::new(),
             next_id: AtomicU16::new(0),
             hop_limit: ends.hop_limit,
             flow_label: ends.flow_label,

@@ -5,6 +5,7 @@
 use super::fallback::Identity;
 use super::peer::Peer;
 use super::{icrc_prefix, Count, Counters, Failure, Path, Trouble};
+use core::convert::Infallible;
 use core::sync::atomic::Ordering::Relaxed;
 use kernel::prelude::*;
 use kernel::sync::{rcu, Arc};
@@ -12,6 +13,7 @@ use rdma::net::{Envelope, Outgoing};
 use rdma::span::{Source, Target};
 use roce::icrc::Prefix;
 use roce::wire::{padding, ICRC_LEN};
+use roce::Psn;
 
 /// Takes the payload of one packet.
 pub(crate) struct Filler<'a> {
@@ -94,6 +96,29 @@ impl<'a> Train<'a> {
         payload_len: usize,
         fill: impl FnOnce(&mut Filler<'_>) -> Result<(), E>,
     ) -> Result<(), E> {
+        self.push_sealed::<1, E>(path, source_port, headers, payload_len, fill)
+    }
+
+    /// Adds the FLUSH with `psn`, in [the forms](super::flush) that the path needs.
+    #[cold]
+    pub(crate) fn push_flush(&mut self, path: &Path, source_port: u16, headers: &[u8], psn: Psn) {
+        let empty = |_: &mut Filler<'_>| Ok::<(), Infallible>(());
+        let Ok(()) = self.push(path, source_port, headers, 0, empty);
+        if path.flush_forms.needs_both(psn) {
+            let Ok(()) = self.push_sealed::<2, _>(path, source_port, headers, 0, empty);
+        }
+    }
+
+    /// The ICRC covers the packet `PASSES` times.
+    #[inline]
+    fn push_sealed<const PASSES: u8, E>(
+        &mut self,
+        path: &Path,
+        source_port: u16,
+        headers: &[u8],
+        payload_len: usize,
+        fill: impl FnOnce(&mut Filler<'_>) -> Result<(), E>,
+    ) -> Result<(), E> {
         let padded_len = payload_len.saturating_add(padding(payload_len as u32) as usize);
         let packet_len = (headers.len().saturating_add(padded_len)).saturating_add(ICRC_LEN);
         let identity = Identity::of(headers);
@@ -113,7 +138,7 @@ impl<'a> Train<'a> {
             let mut filler = Filler { room, filled: 0 };
             fill(&mut filler)?;
             filler.clear_rest();
-            seal(packet, payload_at.saturating_add(payload_len), prefix, id);
+            seal::<PASSES>(packet, payload_at.saturating_add(payload_len), prefix, id);
             Ok(())
         });
         path.next_id.store(id.wrapping_add(1), Relaxed);
@@ -242,12 +267,14 @@ impl<'a> Train<'a> {
 }
 
 /// Writes the padding, which starts at `padding_at`, and the ICRC.
-fn seal(packet: &mut [u8], padding_at: usize, prefix: Prefix, id: u16) {
+fn seal<const PASSES: u8>(packet: &mut [u8], padding_at: usize, prefix: Prefix, id: u16) {
     if let Some((covered, icrc)) = packet.split_last_chunk_mut() {
         covered
             .iter_mut()
             .skip(padding_at)
             .for_each(|byte| *byte = 0);
-        *icrc = prefix.icrc(id, covered, |seed, bytes| Source::from(bytes).crc32(seed));
+        *icrc = prefix.icrc(id, covered, |seed, bytes| {
+            (0..PASSES).fold(seed, |crc, _| Source::from(bytes).crc32(crc))
+        });
     }
 }

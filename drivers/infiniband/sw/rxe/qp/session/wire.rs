@@ -14,7 +14,7 @@ use crate::route::Route;
 use kernel::prelude::*;
 use kernel::sync::Arc;
 use rdma::{span, trace};
-use roce::wire::{Headers, BTH_LEN, MAX_HEADERS_LEN};
+use roce::wire::{Headers, Operation, BTH_LEN, MAX_HEADERS_LEN};
 use roce::{Access, Fault, Range, Reason, Source, Wire};
 
 /// The bytes of an outgoing packet's payload.
@@ -219,6 +219,11 @@ impl Wire for Session<'_> {
             .vector
             .udp_source_port(self.accessor.qpn, headers.destination.get());
         let encoded = encoded.get(..headers_len).unwrap_or_default();
+        if headers.operation == Operation::Flush {
+            self.train
+                .push_flush(&route.path, port, encoded, headers.psn);
+            return Ok(());
+        }
         self.train
             .push(&route.path, port, encoded, len as usize, |filler| {
                 outgoing.gather(|piece| filler.append(piece))
