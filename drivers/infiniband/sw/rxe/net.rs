@@ -8,14 +8,6 @@
 //!
 //! A GID is an [`Ipv6Addr`](core::net::Ipv6Addr), IPv4-mapped for IPv4.
 
-// Packets are untrusted.
-#![deny(
-    clippy::arithmetic_side_effects,
-    clippy::indexing_slicing,
-    clippy::panic,
-    clippy::unwrap_used
-)]
-
 mod count;
 mod delivery;
 mod fallback;

@@ -4,6 +4,7 @@
 
 mod loopback;
 mod memory;
+mod outgoing;
 mod queues;
 mod wire;
 

@@ -5,7 +5,7 @@
 //! They pass the same checks in the receiver as any other, but have no ICRC. An RC sender keeps its
 //! buffers until they are acknowledged, so it lends them, and the one copy is region to region.
 
-use super::wire::Outgoing;
+use super::outgoing::Outgoing;
 use crate::counters::{Count, QpCounters};
 use crate::key::Accessor;
 use crate::net::{self, Grh};

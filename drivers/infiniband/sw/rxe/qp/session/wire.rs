@@ -1,95 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Sending a packet: finding its route, and gathering its payload.
+//! Sending packets along their route.
 
+use super::outgoing::{Origin, Outgoing};
 use super::{loopback, memory::local_range, Session};
-use crate::abi::send::{self, Data, Operand};
-use crate::abi::sge::Sges;
+use crate::abi::send::{self, Operand};
 use crate::ah::Destination;
-use crate::device::Device;
-use crate::key::{Accessor, Key, Need, Opened};
+use crate::key::{Key, Need, Opened};
 use crate::net::{Path, Train};
-use crate::qp::send_queue::SendQueue;
 use crate::route::Route;
 use kernel::prelude::*;
 use kernel::sync::Arc;
 use rdma::{span, trace};
 use roce::wire::{Headers, Operation, BTH_LEN, MAX_HEADERS_LEN};
-use roce::{Access, Fault, Range, Reason, Source, Wire};
-
-/// The bytes of an outgoing packet's payload.
-pub(super) struct Outgoing<'a> {
-    pub(super) len: u32,
-    pub(super) accessor: Accessor,
-    pub(super) need: Need,
-    device: &'a Device,
-    cache: &'a mut Option<Arc<Key>>,
-    from: Origin<'a>,
-}
-
-enum Origin<'a> {
-    Inline(span::Source<'a>),
-    Buffers { sges: Sges<'a>, offset: u32 },
-    Remote(Range),
-}
-
-impl<'a> Origin<'a> {
-    #[inline]
-    fn of(source: Source, sends: &'a SendQueue) -> Self {
-        match source {
-            Source::None => Self::Inline([].as_slice().into()),
-            Source::Remote(range) => Self::Remote(range),
-            Source::Request { index, offset, len } => match sends.data(index) {
-                Data::Inline(bytes) => {
-                    Self::Inline(span::Source::from(bytes).slice(offset as usize, len as usize))
-                }
-                Data::Sges(sges) => Self::Buffers { sges, offset },
-            },
-        }
-    }
-}
-
-impl Outgoing<'_> {
-    pub(super) fn is_inline(&self) -> bool {
-        matches!(self.from, Origin::Inline(_))
-    }
-
-    /// Calls `visit` for each range of registered memory, unchecked.
-    #[inline]
-    pub(super) fn for_each_range(
-        &mut self,
-        mut visit: impl FnMut(&Arc<Key>, Range) -> Result<(), Fault>,
-    ) -> Result<(), Fault> {
-        let (mut buffers, mut remote) = match self.from {
-            Origin::Inline(_) => return Ok(()),
-            Origin::Buffers { sges, offset } => (sges.range(offset, self.len), None),
-            Origin::Remote(range) => (Sges::default().range(0, 0), Some(range)),
-        };
-        while let Some(range) = remote.take().or_else(|| buffers.next().map(local_range)) {
-            visit(Key::cached(self.cache, self.device, range.rkey.0)?, range)?;
-        }
-        Ok(())
-    }
-
-    /// Calls `append` with each piece in turn.
-    #[inline]
-    pub(super) fn gather(&mut self, mut append: impl FnMut(span::Source<'_>)) -> Result<(), Fault> {
-        if let Origin::Inline(bytes) = self.from {
-            if !bytes.is_empty() {
-                append(bytes);
-            }
-        }
-        let (accessor, need) = (self.accessor, self.need);
-        self.for_each_range(|key, range| {
-            key.open(accessor, range, need, |opened| {
-                opened.read(|_, piece| {
-                    append(piece);
-                    Ok(())
-                })
-            })
-        })
-    }
-}
+use roce::{Access, Fault, Reason, Source, Wire};
 
 /// Sends `count` MIDDLE packets of `len` bytes from `memory`, and returns how many went.
 fn push_run(
