@@ -150,7 +150,9 @@ first_namespace_hosts() {
 			"route add ${IP4[b]} dev veth_a src ${IP4[a]} table 100" \
 			"route add ${IP4[a]} dev veth_b src ${IP4[b]} table 100" || return
 	defer ip_on init "rule add pref 0 lookup local" "rule del pref 100" "rule del pref 10"
-	add_device a && add_device b
+	# The RDMA core misses an ARP reply that comes at once, and then waits out
+	# the caller's whole timeout. So the neighbours are known beforehand.
+	ping -qc 1 -W "$PATIENCE" "${IP4[b]}" >/dev/null && add_device a && add_device b
 }
 
 # address HOST 4|6
