@@ -25,9 +25,11 @@ run_qperf() {
 }
 
 run_fio() {
-	local job=(fio --name=rdma --ioengine=rdma --port=8998 --bs=64k --size=2m --iodepth=4)
+	local job=(fio --name=rdma --ioengine=rdma --port=8998 --bs=64k --size=2m)
 
-	pair cm 8998 "${job[@]}" --rw=read -- "${job[@]}" --rw=write --hostname="${IP4[b]}" --verb="$1"
+	# fio allows no RNR retry, so the server posts a receive for every message at once.
+	pair cm 8998 "${job[@]}" --rw=read --iodepth=32 -- \
+		"${job[@]}" --rw=write --iodepth=4 --hostname="${IP4[b]}" --verb="$1"
 }
 
 # run_libfabric PROVIDER ENDPOINT DOMAIN-SUFFIX
