@@ -33,7 +33,7 @@ switched_hosts() {
 		plug a veth_a bridge0 && plug b veth_b bridge0 &&
 		add_addresses a veth_a 1 && add_addresses b veth_b 2 &&
 		on b sysctl -qw net.ipv6.conf.all.keep_addr_on_down=1 &&
-		add_device a && add_device b
+		add_devices
 }
 
 # Host a (10.0.0.1, fd00::1) and host b (10.0.1.2, fd00:1::2), with router1 and
@@ -53,7 +53,7 @@ routed_hosts() {
 				"addr add 10.0.1.25$n/24 dev right_$n" "addr add fd00:1::25$n/64 dev right_$n" &&
 			on "router$n" sysctl -qw net.ipv4.ip_forward=1 net.ipv6.conf.all.forwarding=1 || return
 	done
-	route_through 1 && add_device a && add_device b
+	route_through 1 && add_devices
 }
 
 # route_through N [NETDEV]: both hosts use router N, host a by that netdev.
@@ -74,7 +74,7 @@ bonded_hosts() {
 			"link set member_1 master bond0" "link set member_2 master bond0" &&
 		add_addresses a veth_a 1 && add_addresses b bond0 2 || return
 	NETDEV[b]=${1:-bond0}
-	add_device a && add_device b
+	add_devices
 }
 
 # new_mac HOST NETDEV silently|announced

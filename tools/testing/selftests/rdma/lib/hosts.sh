@@ -68,6 +68,16 @@ add_addresses() {
 		"addr add ${IP4[$1]}/24 dev $2" "addr add ${IP6[$1]}/64 dev $2 nodad"
 }
 
+# reach HOST ADDRESS...: waits until each answers. The RDMA core gives a neighbour
+# one second, and a new bridge port or VLAN can take as long to carry packets.
+reach() {
+	local to
+
+	for to in "${@:2}"; do
+		wait_for on "$1" ping -qc 1 -W 1 "$to" >/dev/null || return
+	done
+}
+
 # add_device HOST: makes rxe_HOST on the host's netdev, and tells C programs
 # of it in RDMA_HOST.
 add_device() {
@@ -80,6 +90,11 @@ add_device() {
 	[[ $LINK_TYPE == rxe ]] || return 0
 	! is_remote "$1" || expected=$PEER
 	check_driver "${DEV[$1]}" "$expected" "$1" && wait_for is_ready "$1"
+}
+
+# Gives hosts a and b their devices, and waits for the network between them.
+add_devices() {
+	add_device a && add_device b && reach a "${IP4[b]}" "${IP6[b]}"
 }
 
 is_ready() {
@@ -109,7 +124,7 @@ two_hosts() {
 	else
 		ip link add veth_a netns a type veth peer veth_b netns b &&
 			add_addresses a veth_a 1 "$@" && add_addresses b veth_b 2 "$@"
-	fi && add_device a && add_device b
+	fi && add_devices
 }
 
 # bridged_hosts HOST...: each host on a port, port_HOST, of a bridge in the host
@@ -127,6 +142,7 @@ bridged_hosts() {
 	done
 	for host; do
 		add_device "$host" || return
+		[[ $host == "$1" ]] || reach "$1" "${IP4[$host]}" "${IP6[$host]}" || return
 	done
 }
 
@@ -152,7 +168,7 @@ first_namespace_hosts() {
 	defer ip_on init "rule add pref 0 lookup local" "rule del pref 100" "rule del pref 10"
 	# The RDMA core misses an ARP reply that comes at once, and then waits out
 	# the caller's whole timeout. So the neighbours are known beforehand.
-	ping -qc 1 -W "$PATIENCE" "${IP4[b]}" >/dev/null && add_device a && add_device b
+	reach a "${IP4[b]}" && add_device a && add_device b
 }
 
 # address HOST 4|6
