@@ -8,6 +8,8 @@ ENTER := $(VM)/enter
 JOBS := -j$(shell nproc)
 
 DRIVER ?= ferroce
+KERNEL := stock
+export FERROCE_KERNEL := $(KERNEL)
 # What a guest needs to have been built.
 GUEST := programs $(if $(filter ferroce,$(DRIVER) $(PEER)),module)
 BOOT := $(VM)/boot -d $(DRIVER) $(if $(PEER),-p $(PEER))
@@ -48,7 +50,7 @@ bench profile: $(GUEST)
 		$(if $(ROUNDS),--rounds $(ROUNDS)) $(if $(WITH),--with '$(WITH)') $(CASES)
 
 ##   DRIVER=c uses the kernel's C driver; PEER=c or ferroce puts host b of
-##   run and shell in a second guest.
+##   run and shell in a second guest; KERNEL=debug boots the checking kernel.
 ##
 ## For developers:
 ##   make module       build the module for the guest [CLIPPY=1]

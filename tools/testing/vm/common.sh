@@ -9,6 +9,13 @@ VM=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
 CHECKOUT=$(realpath "$VM/../../..")
 CACHE=$(realpath -m "${FERROCE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/ferroce}")
 TREE=$CACHE/tree
+# The guest's kernel: Debian's, or one of those in kernels/.
+KERNEL=${FERROCE_KERNEL:-stock}
+MODULE_BUILD=$CHECKOUT/build/module
+[[ $KERNEL == stock ]] || MODULE_BUILD+=-$KERNEL
+# How many times longer than usual everything may take on it.
+SLOWDOWN=1
+[[ $KERNEL != debug ]] || SLOWDOWN=6
 
 say() {
 	echo "ferroce: $*" >&2

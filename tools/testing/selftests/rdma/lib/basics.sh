@@ -3,9 +3,11 @@
 #
 # Failing, waiting, cleaning up, and the kernel's log.
 
+# How many times slower than the stock kernel this one is.
+: "${SLOWDOWN:=1}"
 # Seconds that a condition or a program is given. Set it for one call with
 # `PATIENCE=300 pair ...`.
-: "${PATIENCE:=60}"
+: "${PATIENCE:=$((60 * SLOWDOWN))}"
 
 fail() {
 	echo "FAIL: $*" >&2

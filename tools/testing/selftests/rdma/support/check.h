@@ -16,8 +16,10 @@
 #define MIB (1024 * KIB)
 #define PAGE (4 * KIB)
 
+/* How many times slower than the stock kernel this one is. */
+#define SLOWDOWN atoi(getenv("SLOWDOWN") ?: "1")
 /* How long to wait for something that must happen: $PATIENCE seconds, or 20. */
-#define PATIENCE_MS (1000 * atoi(getenv("PATIENCE") ?: "20"))
+#define PATIENCE_MS (1000 * (getenv("PATIENCE") ? atoi(getenv("PATIENCE")) : 20 * SLOWDOWN))
 /* How long to watch for something that must not happen. */
 #define QUIET_MS 100
 
