@@ -50,3 +50,19 @@ clean-files += *.rmeta
 
 $(obj)/rdma_sys_generated.rs: $(src)/$(helpers).c FORCE
 	$(call if_changed_dep,bindgen)
+
+# With RUSTDOC_OUTPUT set, the crates are documented there too, private items and all.
+quiet_cmd_rustdoc = RUSTDOC $<
+      cmd_rustdoc = OBJTREE=$(abspath $(objtree)) RUST_MODFILE=rdma_rxe $(RUSTDOC) $< \
+	$(filter-out --emit=%,$(rust_flags)) -Zunstable-options --crate-type rlib \
+	-Zcrate-attr=no_std -Zcrate-attr='feature($(rust_allowed_features))' \
+	$(addprefix --extern ,kernel pin_init zerocopy zerocopy_derive) -L $(objtree)/rust \
+	--sysroot=/dev/null --document-private-items -Arustdoc::private_intra_doc_links \
+	--output $(RUSTDOC_OUTPUT)
+
+always-$(if $(RUSTDOC_OUTPUT),y) += $(addsuffix .rustdoc,$(rxe) $(roce) $(rdma))
+# A crate gets links only to those that were documented before it.
+$(obj)/$(rxe).rustdoc: $(obj)/$(rdma).rustdoc $(obj)/$(roce).rustdoc
+
+$(obj)/%.rustdoc: $(obj)/%.rs $(obj)/%.o FORCE
+	$(call cmd,rustdoc)

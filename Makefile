@@ -5,14 +5,20 @@
 VM := tools/testing/vm
 SELFTESTS := tools/testing/selftests/rdma
 ENTER := $(VM)/enter
+CROSS := CC='clang --target=aarch64-linux-gnu --sysroot=/sysroot' LDFLAGS=-fuse-ld=lld
 JOBS := -j$(shell nproc)
+KBUILD := $(ENTER) make -s $(JOBS) -C /usr/src/kernel-build M=/ferroce MO=/ferroce/build/module \
+	CONFIG_DEBUG_INFO_BTF_MODULES=
 
+KDIR ?= /lib/modules/$(shell uname -r)/build
 DRIVER ?= ferroce
 KERNEL := stock
 export FERROCE_KERNEL := $(KERNEL)
 # What a guest needs to have been built.
 GUEST := programs $(if $(filter ferroce,$(DRIVER) $(PEER)),module)
 BOOT := $(VM)/boot -d $(DRIVER) $(if $(PEER),-p $(PEER))
+# After `make -C`, PWD is still the caller's folder.
+SHARE = -C "$(or $(DIR),$(filter-out /,$(PWD)),.)"
 
 # These reach their programs as typed: neither make nor a shell expands them.
 override CMD := $(value CMD)
@@ -21,20 +27,34 @@ export CMD ONLY
 
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
-.PHONY: help module programs run shell test test-all bench profile lint fmt clean
+.PHONY: all install uninstall deb run shell test test-all bench profile
+.PHONY: module programs lint fmt htmldocs rustdoc rust-analyzer clean help
 
-help:
-	@sed -n 's/^## \?//p' Makefile
+## On this machine:
+##   make              build for the running kernel [KDIR=another's build tree]
+all:
+	@tools/packaging/build "$(KDIR)"
 
+##   make install      put the module in the C driver's place (as root)
+##   make uninstall    bring the C driver back (as root)
+install uninstall:
+	@tools/packaging/install $@ "$(KDIR)"
+
+##   make deb          make a DKMS package in build/
+deb:
+	@tools/packaging/make-deb
+
+##
 ## In a guest (the first use sets up a Debian tree in ~/.cache/ferroce):
 ##   make run          show RDMA traffic between two hosts
-##     CMD='...'       run this instead [DIR=folder] [TIMEOUT=seconds]
+##     CMD='...'       run this instead, in the caller's folder [DIR=another]
+##                     [TIMEOUT=seconds]
 run: $(GUEST)
-	@$(BOOT) -H -t $(or $(TIMEOUT),600) $(if $(DIR),-C "$(DIR)") "$${CMD:-source /ferroce/$(VM)/demo.sh}"
+	@$(BOOT) -H -t $(or $(TIMEOUT),600) $(if $(CMD),$(SHARE)) "$${CMD:-source /ferroce/$(VM)/demo.sh}"
 
 ##   make shell        open a shell with those two hosts ready
 shell: $(GUEST)
-	@$(BOOT) -H $(if $(DIR),-C "$(DIR)")
+	@$(BOOT) -H $(SHARE)
 
 ##   make test         run the tests [TESTS='name ...'] [ONLY=case-regex] [V=1]
 ##   make test-all     the slow ones too
@@ -50,7 +70,8 @@ bench profile: $(GUEST)
 		$(if $(ROUNDS),--rounds $(ROUNDS)) $(if $(WITH),--with '$(WITH)') $(CASES)
 
 ##   DRIVER=c uses the kernel's C driver; PEER=c or ferroce puts host b of
-##   run and shell in a second guest; KERNEL=debug boots the checking kernel.
+##   run and shell in a second guest; KERNEL=debug boots the checking kernel,
+##   and KERNEL=arm64 an arm64 guest with 64 KiB pages.
 ##
 ## For developers:
 ##   make module       build the module for the guest [CLIPPY=1]
@@ -58,12 +79,12 @@ module:
 ifdef CLIPPY
 	@$(ENTER) tools/testing/lint clippy_module
 else
-	@$(ENTER) make -s $(JOBS) -C /usr/src/kernel-build M=/ferroce MO=/ferroce/build/module \
-		CONFIG_DEBUG_INFO_BTF_MODULES= modules
+	@$(KBUILD) modules
 endif
 
 programs:
-	@$(ENTER) make -s $(JOBS) -C $(SELFTESTS) OUTPUT=/ferroce/build/selftests
+	@$(ENTER) make -s $(JOBS) -C $(SELFTESTS) OUTPUT=/ferroce/build/selftests \
+		$(if $(filter arm64,$(KERNEL)),$(CROSS) without-mpi)
 
 ##   make lint         run the linters [LINTERS='name ...']
 lint:
@@ -73,6 +94,22 @@ lint:
 fmt:
 	@$(ENTER) tools/testing/lint --format
 
+##   make htmldocs     build the manual, in build/html
+htmldocs:
+	@$(ENTER) sphinx-build -q -b html Documentation build/html
+
+##   make rustdoc      document the crates, in build/rustdoc
+rustdoc:
+	@$(KBUILD) RUSTDOC_OUTPUT=/ferroce/build/rustdoc modules
+
+##   make rust-analyzer   describe the crates to an editor, in rust-project.json
+rust-analyzer: module
+	@$(KBUILD) rust-analyzer
+	@tools/rust-analyzer/generate
+
 ##   make clean        remove what was built
 clean:
-	rm -rf build
+	rm -rf build rust-project.json
+
+help:
+	@sed -n 's/^## \?//p' Makefile

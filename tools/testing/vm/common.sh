@@ -3,12 +3,16 @@
 #
 # What the host-side scripts share: where things are, and the sandbox.
 
-set -euo pipefail
-
 VM=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
-CHECKOUT=$(realpath "$VM/../../..")
+# shellcheck source=tools/packaging/common.sh
+source "$VM/../../packaging/common.sh"
+
+SUITE=trixie
+VIRTME_GUEST=/usr/lib/python3/dist-packages/virtme/guest
 CACHE=$(realpath -m "${FERROCE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/ferroce}")
 TREE=$CACHE/tree
+# The programs of an arm64 guest.
+ARM64_ROOT=$CACHE/arm64
 # The guest's kernel: Debian's, or one of those in kernels/.
 KERNEL=${FERROCE_KERNEL:-stock}
 MODULE_BUILD=$CHECKOUT/build/module
@@ -16,24 +20,24 @@ MODULE_BUILD=$CHECKOUT/build/module
 # How many times longer than usual everything may take on it.
 SLOWDOWN=1
 [[ $KERNEL != debug ]] || SLOWDOWN=6
-
-say() {
-	echo "ferroce: $*" >&2
-}
-
-die() {
-	say "$@"
-	exit 1
-}
-
-# Prints the comment at the top of the running script, and exits.
-usage() {
-	sed -n '4,/^$/s/^# \?//p' "$0" >&2
-	exit 2
-}
+[[ $KERNEL != arm64 ]] || SLOWDOWN=2
 
 SUDO=()
 ((EUID == 0)) || SUDO=(sudo)
+
+# mount_system ROOT PLACE: adds to the array `mounts` the bwrap options that show
+# ROOT, read-only, at PLACE. The top stays a tmpfs, which can take mount points.
+mount_system() {
+	local name
+
+	for name in bin sbin lib lib64; do
+		mounts+=(--symlink "usr/$name" "$2/$name")
+	done
+	for name in etc usr var; do
+		mounts+=(--ro-bind "$1/$name" "$2/$name")
+	done
+	mounts+=(--dir "$2/root" --dir "$2/mnt")
+}
 
 # The bwrap options that follow the one which mounts the tree. With a PID
 # namespace of its own, nothing started in the tree outlives its command.

@@ -15,8 +15,9 @@ SHARED := $(patsubst %.c,$(OUTPUT)/%.o,$(wildcard support/*.c))
 MPI_PROGRAMS := $(patsubst %.c,$(OUTPUT)/%,$(wildcard mpi_*.c))
 PROGRAMS := $(filter-out $(MPI_PROGRAMS),$(patsubst %.c,$(OUTPUT)/%,$(wildcard *.c)))
 
-.PHONY: all
+.PHONY: all without-mpi
 all: $(PROGRAMS) $(MPI_PROGRAMS)
+without-mpi: $(PROGRAMS)
 
 $(SHARED): $(OUTPUT)/%.o: %.c $(HEADERS)
 	@mkdir -p $(@D)
@@ -24,7 +25,7 @@ $(SHARED): $(OUTPUT)/%.o: %.c $(HEADERS)
 
 $(PROGRAMS): $(OUTPUT)/%: %.c $(SHARED) $(HEADERS)
 	@mkdir -p $(@D)
-	$(CC) $(CFLAGS) -o $@ $< $(SHARED) $(LDLIBS)
+	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $< $(SHARED) $(LDLIBS)
 
 $(MPI_PROGRAMS): $(OUTPUT)/%: %.c
 	@mkdir -p $(@D)

@@ -1,0 +1,30 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash disable=SC2034
+#
+# What the scripts for a real machine share with each other and with the test rig.
+
+set -euo pipefail
+
+CHECKOUT=$(realpath "$(dirname "${BASH_SOURCE[0]}")/../..")
+# The kernels that the module builds for.
+SERIES=7.3
+# The Debian packages that the module and prepare-kernel need.
+BUILD_PACKAGES=(
+	build-essential rustc rust-src rustfmt bindgen bc bison flex pahole python3
+	libdw-dev libelf-dev libssl-dev
+)
+
+say() {
+	echo "ferroce: $*" >&2
+}
+
+die() {
+	say "$@"
+	exit 1
+}
+
+# Prints the comment at the top of the running script, and exits.
+usage() {
+	sed -n '4,/^$/s/^# \?//p' "$0" >&2
+	exit 2
+}
