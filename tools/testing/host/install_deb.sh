@@ -1,0 +1,56 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# The package installs on a machine with no checkout, follows it to every other
+# release that Debian offers, and leaves the C driver when removed or unbuildable.
+#
+# Slow: makes a Debian system, and the Rust metadata of each kernel
+
+# shellcheck source-path=SCRIPTDIR
+source "$(dirname "$0")/lib/cases.sh"
+source "$(dirname "$0")/lib/machine.sh"
+
+INSTALL='sudo apt install ./build/ferroce-dkms_*_all.deb'
+
+install_package() {
+	make -C "$CHECKOUT" deb
+	"${SUDO[@]}" install -D -m 644 -t "$MACHINE/home/user/build" "$CHECKOUT"/build/ferroce-dkms_*.deb
+	# shellcheck disable=SC2016
+	as user 'sudo apt install linux-headers-$(uname -r)'
+	as user "$INSTALL"
+	prints DKMS as root "modinfo -k $RELEASE -F signer rdma_rxe"
+}
+
+remove_package() {
+	local release
+
+	as user 'sudo apt remove ferroce-dkms'
+	for release in "${RELEASES[@]}"; do
+		kernel_is_untouched "$release"
+	done
+	expect_eq "what is left" \
+		"$(find "$MACHINE"/{usr/src,usr/share/doc,var/lib/dkms} -maxdepth 1 -name 'ferroce*')" ''
+}
+
+install_with_broken_compiler() {
+	local message
+
+	as root 'ln -sf false /usr/bin/rustc'
+	message=$(not as user "$INSTALL" 2>&1)
+	[[ $message == *"rustc here is 'missing'"*"keeps the C driver"* ]] || fail "it said: $message"
+	kernel_is_untouched
+}
+
+start_machine
+step "the package installs" install_package
+step "Ferroce loads by itself, and carries rping" boots_with ferroce
+((${#RELEASES[@]} > 1)) || skip_case "a new kernel" "Debian offers only $RELEASE"
+for new in "${RELEASES[@]:1}"; do
+	step "a new kernel, $new" install_kernel "$new" "linux-headers-$new"
+	step "Ferroce loads there too" boots_with ferroce "$new"
+done
+step "the package is removed without a trace" remove_package
+step "the C driver is back" boots_with c
+step "a failed build says why" install_with_broken_compiler
+step "the C driver stays" boots_with c
+step "the unbuilt package is removed too" remove_package
