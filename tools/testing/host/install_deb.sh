@@ -38,7 +38,7 @@ install_with_broken_compiler() {
 	as root 'ln -sf false /usr/bin/rustc'
 	message=$(not as user "$INSTALL" 2>&1)
 	[[ $message == *"rustc here is 'missing'"*"keeps the C driver"* ]] || fail "it said: $message"
-	kernel_is_untouched
+	kernel_is_untouched "$RELEASE"
 }
 
 start_machine

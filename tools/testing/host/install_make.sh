@@ -59,7 +59,7 @@ sign_and_install_as_root() {
 # uninstall root|user COMMAND
 uninstall() {
 	in_clone "$@"
-	kernel_is_untouched
+	kernel_is_untouched "$RELEASE"
 }
 
 start_machine

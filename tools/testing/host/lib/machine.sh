@@ -70,11 +70,9 @@ boots_with() {
 		tools/testing/host/lib/check-installed "$1" "${2:-$RELEASE}"
 }
 
-# Every file of the kernel's package is as it came, and no other has joined them.
+# kernel_is_untouched RELEASE: its modules are as they came, with no second driver.
 kernel_is_untouched() {
-	local release=${1:-$RELEASE}
-
-	expect_eq "what differs from the package" "$(as root "dpkg --verify linux-modules-$release")" ''
+	expect_eq "what differs from the package" "$(as root "dpkg --verify linux-modules-$1")" ''
 	expect_eq "the number of drivers" \
-		"$(find "$MACHINE/usr/lib/modules/$release" -name 'rdma_rxe.ko*' | wc -l)" 1
+		"$(find "$MACHINE/usr/lib/modules/$1" -name 'rdma_rxe.ko*' | wc -l)" 1
 }
