@@ -17,7 +17,7 @@ HELPER=rust_helper_atomic64_set_release
 
 # calls_from FUNCTION: the atomic operations that it calls, inlined or not.
 calls_from() {
-	"$VM/enter" llvm-objdump --reloc --section=.text "$OBJECT" |
+	"$VM/enter" llvm-objdump --reloc --section=.rela.text "$OBJECT" |
 		awk '/R_AARCH64_(CALL|JUMP)26 +rust_helper_atomic/ { print "0x" $1, $3 }' >"$SCRATCH/calls"
 	cut -d' ' -f1 "$SCRATCH/calls" |
 		"$VM/enter" llvm-symbolizer --obj="$OBJECT" --inlines --output-style=JSON |
