@@ -17,6 +17,12 @@ use crate::span::{Source, Target};
 #[cfg(not(CONFIG_64BIT))]
 compile_error!("a 64-bit kernel is needed: every page must have a kernel address");
 
+/// Whether `address` is in the direct map, as every DMA address of a device without DMA is.
+fn is_memory(address: usize) -> bool {
+    // SAFETY: Any address may be asked about.
+    unsafe { crate::sys::rs_virt_addr_valid(address) }
+}
+
 /// A range of bytes that lies in scattered pages.
 ///
 /// # Invariants
@@ -40,7 +46,8 @@ impl<'a> View<'a> {
         let offset = offset as usize;
         let most = most.min(self.len.checked_sub(offset)?);
         let Some(pages) = self.pages else {
-            return (most > 0).then_some((offset, most));
+            let is_memory = most > 0 && is_memory(offset) && is_memory(offset + (most - 1));
+            return is_memory.then_some((offset, most));
         };
         let page_size = 1 << self.page_shift;
         let position = self.first + offset;

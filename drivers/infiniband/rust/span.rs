@@ -8,6 +8,7 @@
 
 use crate::sys;
 use core::marker::PhantomData;
+use core::sync::atomic::{compiler_fence, Ordering};
 use kernel::sync::atomic::{Atomic, Release};
 use kernel::sync::barrier::{self, smp_mb};
 
@@ -151,6 +152,8 @@ impl<'a> Target<'a> {
         // SAFETY: Both ranges are valid by the type invariants. They overlap only where a user
         // arranged it in that user's own memory, which then holds unspecified bytes.
         unsafe { sys::memcpy(self.start.cast(), source.start.cast(), len) };
+        // Else the compiler may serve a later copy of the copy from the source, which has changed.
+        compiler_fence(Ordering::SeqCst);
         len
     }
 

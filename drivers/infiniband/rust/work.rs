@@ -8,7 +8,7 @@ use core::ptr::NonNull;
 use kernel::prelude::*;
 use kernel::workqueue::Queue;
 
-/// An unbound, high-priority workqueue. Dropping it sleeps until its work is done.
+/// An unbound workqueue. Dropping it sleeps until its work is done.
 ///
 /// # Invariants
 ///
@@ -21,18 +21,19 @@ unsafe impl Send for Workqueue {}
 unsafe impl Sync for Workqueue {}
 
 impl Workqueue {
-    /// A queue whose work may wait for memory.
+    /// A queue whose work may wait for memory, and shares the CPUs evenly with processes.
     pub fn new(name: &CStr) -> Result<Self> {
         Self::allocate(name, 0)
     }
 
-    /// A queue that makes progress when memory is short, for work that reclaim waits for.
+    /// A high-priority queue that makes progress when memory is short, for work that reclaim
+    /// waits for.
     pub fn for_reclaim(name: &CStr) -> Result<Self> {
-        Self::allocate(name, sys::WQ_MEM_RECLAIM)
+        Self::allocate(name, sys::WQ_MEM_RECLAIM | sys::WQ_HIGHPRI)
     }
 
     fn allocate(name: &CStr, flags: c_uint) -> Result<Self> {
-        let flags = flags | sys::WQ_UNBOUND | sys::WQ_HIGHPRI;
+        let flags = flags | sys::WQ_UNBOUND;
         // SAFETY: The name is a C string, which the queue copies.
         let queue = unsafe { sys::rs_alloc_workqueue(name.as_char_ptr(), flags) };
         NonNull::new(queue).map(Self).ok_or(ENOMEM)

@@ -39,9 +39,8 @@ impl Handle {
 
     /// The network device under the port.
     pub fn netdev(&self) -> Option<ARef<NetDevice>> {
-        self.device
-            // SAFETY: The device is live.
-            .with(|device| unsafe { super::operations::netdev(device) }.ok())?
+        // SAFETY: The device is live.
+        self.while_registered(|device| unsafe { super::operations::netdev(device) }.ok())?
     }
 
     /// The address of `destination` as seen from an entry of the GID table.
@@ -50,8 +49,8 @@ impl Handle {
         let mut raw: sys::rdma_ah_attr = unsafe { core::mem::zeroed() };
         raw.type_ = sys::RDMA_AH_ATTR_TYPE_ROCE;
         (raw.grh.sgid_index, raw.grh.dgid.raw) = (source_index, destination.octets());
-        // SAFETY: The device is live, and the entry is held while the address is made.
-        let address = self.device.with(|device| unsafe {
+        // SAFETY: A registered device has its GID table. The entry is held while it is read.
+        let address = self.while_registered(|device| unsafe {
             let gid = sys::rdma_get_gid_attr(device, 1, source_index.into());
             raw.grh.sgid_attr = from_err_ptr(gid.cast_mut())?;
             let address = Address::from_raw(&raw);
@@ -68,12 +67,24 @@ impl Handle {
     }
 
     pub(super) fn unregister_if_doomed(&self) {
-        // SAFETY: The device is live, and the reference keeps it registered as the call requires.
-        self.device.with(|device| unsafe {
-            if self.doomed.load(Ordering::SeqCst) && sys::rs_ib_device_try_get(device) {
-                sys::ib_unregister_device_queued(device);
-                sys::ib_device_put(device);
+        self.while_registered(|device| {
+            if self.doomed.load(Ordering::SeqCst) {
+                // SAFETY: The device is registered, as the call requires.
+                unsafe { sys::ib_unregister_device_queued(device) };
             }
         });
+    }
+
+    /// Runs `call` if the device is registered, and keeps it so meanwhile.
+    fn while_registered<R>(&self, call: impl FnOnce(*mut sys::ib_device) -> R) -> Option<R> {
+        self.device.with(|device| {
+            // SAFETY: The device is live.
+            unsafe { sys::rs_ib_device_try_get(device) }.then(|| {
+                let result = call(device);
+                // SAFETY: This gives back the reference taken above.
+                unsafe { sys::ib_device_put(device) };
+                result
+            })
+        })?
     }
 }

@@ -160,8 +160,10 @@ impl<'a, P: Provider> NewDevice<'a, P> {
         let parts = counter_names::<P>().and_then(|names| Ok((names, operations::Sysfs::new()?)));
         let (counter_names, sysfs) = parts.inspect_err(|_| provider.destroy())?;
         let device = self.allocation.0.as_ptr();
-        // SAFETY: Nobody else knows the device yet.
-        describe::<P>(unsafe { &mut *device }, self.module, &sysfs, guid);
+        self.handle.device.with(|device| {
+            // SAFETY: Only handles know the device yet, and they wait for this one.
+            describe::<P>(unsafe { &mut *device }, self.module, &sysfs, guid)
+        });
         // SAFETY: We allocated this size. From here on `dealloc_driver` takes the data back.
         unsafe {
             Device::<P>::fill(

@@ -69,7 +69,7 @@ void rs_cond_resched(void)
 
 void rs_xa_init_alloc(struct xarray *xa)
 {
-	xa_init_flags(xa, XA_FLAGS_ALLOC | XA_FLAGS_LOCK_IRQ);
+	xa_init_flags(xa, XA_FLAGS_ALLOC | XA_FLAGS_LOCK_IRQ | XA_FLAGS_ACCOUNT);
 }
 
 unsigned long rs_xa_lock_irqsave(struct xarray *xa)
@@ -129,6 +129,11 @@ void rs_attribute_group_init(struct attribute_group *group, struct attribute **f
 void *rs_page_address(struct page *page)
 {
 	return page_address(page);
+}
+
+bool rs_virt_addr_valid(unsigned long address)
+{
+	return virt_addr_valid((void *)address);
 }
 
 bool rs_is_persistent_page(const void *address)

@@ -24,6 +24,11 @@ bool rs_ib_device_try_get(struct ib_device *device)
 	return ib_device_try_get(device);
 }
 
+struct device *rs_ib_device_dev(struct ib_device *device)
+{
+	return &device->dev;
+}
+
 struct ib_device *rs_rdma_device_to_ibdev(struct device *device)
 {
 	return rdma_device_to_ibdev(device);

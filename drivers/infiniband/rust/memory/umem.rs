@@ -6,9 +6,11 @@ use super::View;
 use crate::sys;
 use core::marker::PhantomData;
 use core::ptr::NonNull;
+use kernel::device::Device;
 use kernel::error::from_err_ptr;
 use kernel::page::{PAGE_SHIFT, PAGE_SIZE};
 use kernel::prelude::*;
+use kernel::sync::aref::ARef;
 
 /// The part of the calling process that it asks to register.
 ///
@@ -29,7 +31,7 @@ pub struct UserRange<'a> {
 impl UserRange<'_> {
     /// # Safety
     ///
-    /// `device` must outlive the result and every [`Umem`] made from it.
+    /// `device` must outlive the result.
     pub(crate) unsafe fn new(
         device: *mut sys::ib_device,
         start: u64,
@@ -57,14 +59,15 @@ impl UserRange<'_> {
             len,
             // SAFETY: It only tests flags.
             writable: unsafe { sys::rs_ib_access_writable(access) },
+            // SAFETY: The device is valid by the type invariant.
+            _device: unsafe { Device::get_device(sys::rs_ib_device_dev(self.device).cast()) },
         };
         umem.list_pages()?;
         Ok(umem)
     }
 }
 
-/// Pinned user memory. Dropping it sleeps, and must happen before its region's deregistration
-/// returns.
+/// Pinned user memory. Dropping it sleeps.
 ///
 /// # Invariants
 ///
@@ -75,6 +78,8 @@ pub struct Umem {
     first: usize,
     len: usize,
     writable: bool,
+    /// Releasing a umem looks at its `ib_device`, which may have been removed by then.
+    _device: ARef<Device>,
 }
 
 // SAFETY: A umem does not change, and any thread may release it.

@@ -2,11 +2,10 @@
 
 //! ARP and IPv6 neighbour discovery.
 
-use super::{be32, in6_addr, millis, Addresses, Interface, Mac, NetDevice};
+use super::{be32, in6_addr, millis, Addresses, Interface, Mac, NetDevice, Route};
 use crate::sys;
 use core::net::{IpAddr, Ipv6Addr};
 use core::ptr::null;
-use kernel::sync::rcu;
 
 /// A copy of a neighbour entry. The entry itself is never held, as it pins its device.
 #[derive(Clone, Copy)]
@@ -24,8 +23,9 @@ pub struct Neighbour {
 }
 
 impl Neighbour {
-    /// The entry for `address` on `device`, if there is one.
-    pub fn find(device: &NetDevice, address: IpAddr) -> Option<Self> {
+    /// The entry for `address` on the link of `route`, if there is one.
+    pub fn find(route: Route<'_>, address: IpAddr) -> Option<Self> {
+        let device = route.device();
         // SAFETY: Each key has the length of its table's keys, and the table is in working order.
         let entry = unsafe {
             match address {
@@ -91,11 +91,11 @@ impl Neighbour {
 
     /// Asks the destination of `ends` for its hardware address, which also tells it ours.
     ///
-    /// The question goes to the address `at`, or without one to the whole link. The stack takes
-    /// the answer. Not for use with interrupts off.
-    pub fn solicit(device: &NetDevice, ends: Addresses, at: Option<Mac>) {
-        let reading = rcu::read_lock();
-        if device.live_namespace(&reading).is_none() || !device.resolves_neighbours() {
+    /// The question goes to the address `at`, or without one to the whole link of `route`. The
+    /// stack takes the answer. Not for use with interrupts off.
+    pub fn solicit(route: Route<'_>, ends: Addresses, at: Option<Mac>) {
+        let device = route.device();
+        if route.namespace().is_none() || !device.resolves_neighbours() {
             return;
         }
         let device = device.as_raw();

@@ -2,7 +2,7 @@
 
 //! Routes, and a cache for one.
 
-use super::{be32, in6_addr, Addresses, Interface, NetDevice};
+use super::{be32, in6_addr, Addresses, Interface, Name, NetDevice};
 use crate::sys;
 use core::net::IpAddr;
 use core::ptr::{null_mut, NonNull};
@@ -101,11 +101,25 @@ pub struct Route<'a> {
 }
 
 impl<'a> Route<'a> {
-    /// Lends the device by which packets leave.
-    ///
-    /// It must not be kept, as it may be on its way out.
+    /// Whether the device by which packets leave can transmit.
     #[inline]
-    pub fn device(self) -> &'a NetDevice {
+    pub fn is_usable(self) -> bool {
+        self.device().is_usable()
+    }
+
+    /// The name of that device.
+    pub fn device_name(self) -> Name {
+        self.device().name()
+    }
+
+    /// Where that device is.
+    pub fn interface(self) -> Interface {
+        self.device().interface()
+    }
+
+    /// Not public: it may be too late for a counted reference, which `&NetDevice` would allow.
+    #[inline]
+    pub(super) fn device(self) -> &'a NetDevice {
         // SAFETY: A route always has a device, which RCU keeps allocated.
         unsafe { NetDevice::from_raw(sys::rs_dst_dev_rcu(self.as_raw())) }
     }

@@ -14,7 +14,7 @@ use kernel::prelude::*;
 use kernel::sync::{rcu, Arc};
 use kernel::types::Opaque;
 
-/// An XArray of `Arc<T>`, usable in any context.
+/// An XArray of `Arc<T>`, usable in any context, and charged to the cgroups that fill it.
 ///
 /// A number is first reserved, then published, so that lookups never see a half-built object.
 /// The table's reference is dropped in a softirq, a grace period after removal.

@@ -104,7 +104,7 @@ operations! {
         if !dma_handle.is_null() {
             return EOPNOTSUPP.to_ptr();
         }
-        // SAFETY: The domain is the argument of this call, and its device outlives its regions.
+        // SAFETY: The domain is the argument of this call, and holds its device.
         unsafe { create::<P>(pd, Backing::User(UserRange::new((*pd).device, start, length, iova)), access) }
     }
 
@@ -123,7 +123,7 @@ operations! {
 
     fn change<P>(mr: *mut sys::ib_mr, mask: c_int, start: u64, length: u64, iova: u64, access: c_int, pd: *mut sys::ib_pd, _user: *mut sys::ib_udata) -> *mut sys::ib_mr {
         let asked = |flag| mask as u32 & flag != 0;
-        // SAFETY: These are the arguments of this call, and the device outlives its regions.
+        // SAFETY: These are the arguments of this call, and the region holds its device.
         let (data, range, pd) = unsafe { (data::<P>(mr), UserRange::new((*mr).device, start, length, iova), pd::data::<P>(pd)) };
         let changes = Changes {
             range: asked(sys::IB_MR_REREG_TRANS).then_some(range),

@@ -271,7 +271,24 @@ impl Qp {
     ///
     /// `budget` is the number of packets or flushed requests after which each half of the QP stops.
     /// A burst of up to 64 packets is finished first.
+    #[inline]
     pub fn advance<H: Host>(&mut self, now: Nanos, budget: u32, host: &mut H) -> Progress {
+        self.run(now, budget, true, host)
+    }
+
+    /// Whether so much is in flight that new requests can wait for a better moment.
+    #[inline]
+    pub fn can_coast(&self) -> bool {
+        self.state == State::Rts && self.requester.is_well_fed()
+    }
+
+    /// Like [`Qp::advance`], but sends nothing new while it [can coast](Qp::can_coast).
+    #[inline]
+    pub fn coast<H: Host>(&mut self, now: Nanos, budget: u32, host: &mut H) -> Progress {
+        self.run(now, budget, false, host)
+    }
+
+    fn run<H: Host>(&mut self, now: Nanos, budget: u32, eager: bool, host: &mut H) -> Progress {
         let mut progress = Progress::default();
         if self.setup.kind == Kind::Rc && self.receives() {
             let cx = &mut Context::new(host, &self.setup, now);
@@ -284,7 +301,7 @@ impl Qp {
             }
         }
         if matches!(self.state, State::Rts | State::Sqd) {
-            self.advance_requester(now, budget, host, &mut progress);
+            self.advance_requester(now, budget, eager, host, &mut progress);
         }
         if core::mem::take(&mut self.cnp_due) && self.receives() {
             self.send_cnp(now, host);
@@ -309,6 +326,7 @@ impl Qp {
         &mut self,
         now: Nanos,
         budget: u32,
+        eager: bool,
         host: &mut H,
         progress: &mut Progress,
     ) {
@@ -316,7 +334,7 @@ impl Qp {
         cx.grant(budget);
         let result = self
             .requester
-            .advance(cx, &mut self.pacer, self.state == State::Rts);
+            .advance(cx, &mut self.pacer, self.state == State::Rts, eager);
         progress.more |= cx.starved;
         progress.deadline = sooner(progress.deadline, self.requester.deadline(cx));
         if let Err(stop) = result {

@@ -144,13 +144,21 @@ impl Requester {
         self.next.since(self.oldest)
     }
 
-    /// Does what is due. `may_begin` is false while the send queue drains.
+    /// Whether more than a burst is in flight, so that an ACK will come before the path is idle.
+    #[inline]
+    pub(crate) fn is_well_fed(&self) -> bool {
+        self.in_flight() > self.window.burst().max(self.window.size() / 4)
+    }
+
+    /// Does what is due. `may_begin` is false while the send queue drains. Unless `eager`, new
+    /// packets wait while the path is well fed.
     #[inline]
     pub(crate) fn advance<H: Host>(
         &mut self,
         cx: &mut Context<'_, H>,
         pacer: &mut Pacer,
         may_begin: bool,
+        eager: bool,
     ) -> Result<(), Stop> {
         if self.in_flight() > 0 {
             self.drain(cx)?;
@@ -159,7 +167,7 @@ impl Requester {
         if core::mem::take(&mut self.confirmed) {
             cx.host.confirmed();
         }
-        if !self.recovery.holds_new_packets() {
+        if !self.recovery.holds_new_packets() && (eager || !self.is_well_fed()) {
             self.send(cx, pacer, may_begin)?;
         }
         match self.doomed {

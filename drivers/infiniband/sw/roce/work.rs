@@ -183,8 +183,8 @@ pub struct Request {
     pub fence: bool,
     /// Its receive completion raises a solicited event.
     pub solicited: bool,
-    /// Nobody waits for it to complete: it is unsignaled, and the send queue has room to spare. In
-    /// a busy stream it may then share the ACK of a later request.
+    /// Nobody waits for it to complete: it is unsignaled, and is followed by another or leaves
+    /// room to spare. In a busy stream it may then share the ACK of a later request.
     pub unwatched: bool,
 }
 

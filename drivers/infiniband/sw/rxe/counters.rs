@@ -9,34 +9,28 @@ use kernel::prelude::*;
 use kernel::sync::Arc;
 use rdma::verbs::counter;
 
-/// What the driver counts between the network layer and the transport.
-#[derive(Clone, Copy)]
-pub(crate) enum Count {
+// What the driver counts between the network layer and the transport.
+roce::counts! {
+    pub(crate) enum Count;
     /// A QP's work was passed to a worker.
-    Deferred,
+    Deferred = c"ack_deferred",
     /// A packet was dropped because no QP has its number, or none has joined its group.
-    NoQp,
+    NoQp = c"no_qp_drop",
     /// A packet was dropped because it did not travel between the QP's two addresses.
-    WrongAddress,
+    WrongAddress = c"wrong_address_drop",
     /// A packet was dropped because too many were waiting, or memory was short.
-    InboxFull,
+    InboxFull = c"inbox_full_drop",
     /// A completion found its queue full.
-    CqOverrun,
+    CqOverrun = c"cq_overrun_err",
     /// A QP failed.
-    QpFailed,
+    QpFailed = c"qp_failed",
+    /// A packet from a QP of this device was dropped because its sender had revoked the memory.
+    Revoked = c"revoked_memory_drop",
 }
 
-const OWN_NAMES: [&CStr; 6] = [
-    c"ack_deferred",
-    c"no_qp_drop",
-    c"wrong_address_drop",
-    c"inbox_full_drop",
-    c"cq_overrun_err",
-    c"qp_failed",
-];
 const FIRST_OF_TRANSPORT: usize = net::Count::ALL.len();
 const FIRST_OWN: usize = FIRST_OF_TRANSPORT + roce::Count::ALL.len();
-const COUNTERS: usize = FIRST_OWN + OWN_NAMES.len();
+const COUNTERS: usize = FIRST_OWN + Count::ALL.len();
 
 /// A counter of any layer.
 pub(crate) trait Counter: Copy {
@@ -86,10 +80,9 @@ impl Set {
 impl counter::Operations for Set {
     fn names() -> impl Iterator<Item = &'static CStr> {
         let network = net::Count::ALL.iter().map(|count| count.name());
-        let transport = roce::Count::ALL.iter().map(|count| {
-            CStr::from_bytes_with_nul(count.name_with_nul().as_bytes()).unwrap_or_default()
-        });
-        Iterator::chain(Iterator::chain(network, transport), OWN_NAMES)
+        let transport = roce::Count::ALL.iter().map(|count| count.name());
+        let own = Count::ALL.iter().map(|count| count.name());
+        Iterator::chain(Iterator::chain(network, transport), own)
     }
 
     fn create() -> Result<Arc<Self>> {

@@ -82,7 +82,7 @@ impl Store {
         match self {
             Self::User { ring, producer } => {
                 let bytes = completion.encode(sender.map(|sender| sender.is_ipv4));
-                ring.push(producer, bytes[..].into()).is_ok()
+                ring.push(producer, bytes[..].into())
             }
             Self::Kernel {
                 places, producer, ..
@@ -204,19 +204,16 @@ impl cq::Operations<Device> for Cq {
 
     fn resize(&self, entries: u32, user: UserData<'_, Device>) -> Result<u32> {
         check_size(entries)?;
-        // Declared first, so that whichever ring loses is freed after the lock.
-        let mut other = user_ring(entries, &user)?;
-        let mut state = self.state.lock();
-        let Store::User { ring, producer } = &mut state.store else {
-            return Err(EINVAL);
-        };
-        let consumer = ring.consumer();
-        if ring.geometry.used(*producer, consumer) > entries {
-            return Err(EINVAL);
-        }
-        *producer = other.take_over(ring, *producer, consumer)?;
-        core::mem::swap(ring, &mut other);
-        Ok(ring.geometry.capacity())
+        let ring = user_ring(entries, &user)?;
+        let capacity = ring.geometry.capacity();
+        ring.replace(&self.state, entries, |state| match &mut state.store {
+            Store::User { ring, producer } => {
+                let used = ring.geometry.used(*producer, ring.consumer());
+                Some((ring, (producer.wrapping_sub(used), *producer)))
+            }
+            Store::Kernel { .. } => None,
+        })?;
+        Ok(capacity)
     }
 
     fn poll(&self, most: usize, take: impl FnMut(cq::Completion)) {

@@ -12,7 +12,7 @@ use crate::counters::PortCounters;
 use crate::key::Key;
 use crate::limits::{Census, Quota, DEVICE_PACKET_BYTES};
 use crate::multicast::Groups;
-use crate::net::{Network, Port};
+use crate::net::{Network, Port, Upper};
 use crate::qp::Qp;
 use core::sync::atomic::{AtomicU32, AtomicU64};
 use kernel::prelude::*;
@@ -83,7 +83,10 @@ impl Device {
         device
             .port
             .populate(shared.network.open(netdev, device.clone())?);
-        new.register(device, guid)
+        new.register(device.clone(), guid)?;
+        // Until now the device could not look at its netdev.
+        device.link_changed();
+        Ok(())
     }
 
     pub(crate) fn port(&self) -> Result<&Arc<Port>> {

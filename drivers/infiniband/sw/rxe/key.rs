@@ -153,7 +153,7 @@ impl Key {
         });
         Arc::pin_init(entry, GFP_KERNEL_ACCOUNT)
             .and_then(|entry| {
-                keys.publish(index, entry.clone(), GFP_KERNEL)
+                keys.publish(index, entry.clone(), GFP_KERNEL_ACCOUNT)
                     .map(|()| (entry, key))
             })
             .inspect_err(|_| keys.remove(index))

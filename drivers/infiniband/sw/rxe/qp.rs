@@ -170,7 +170,7 @@ impl qp::Operations<Device> for Qp {
             })?;
         }
         self.make_send_places();
-        match self.load.posts.is_flowing() || self.load.bulk.is_flowing() {
+        match self.load.posts.is_flowing() || self.load.incoming.is_flowing() {
             true => self.kick(Signal::Work),
             false => self.run_in_task(),
         }

@@ -176,23 +176,20 @@ impl srq::Operations<Device> for ReceiveQueue {
         limit: Option<u32>,
         user: Option<UserData<'_, Device>>,
     ) -> Result {
-        // Declared first, so that whichever ring loses is freed after the lock.
-        let mut other = entries
-            .map(|entries| self.replacement(entries, user))
-            .transpose()?;
-        let mut state = self.state.lock();
-        let limit = limit.unwrap_or(state.limit);
-        if limit > entries.unwrap_or(state.ring.geometry.capacity())
-            || entries.is_some_and(|entries| state.posted() > entries)
-        {
+        let now = self.query();
+        if limit.unwrap_or(now.srq_limit) > entries.unwrap_or(now.max_wr) {
             return Err(EINVAL);
         }
-        if let Some(ring) = &mut other {
-            state.producer = ring.take_over(&state.ring, state.ring.producer(), state.consumer)?;
-            state.consumer = 0;
-            core::mem::swap(&mut state.ring, ring);
+        if let Some(entries) = entries {
+            let ring = self.replacement(entries, user)?;
+            ring.replace(&self.state, entries, |state| {
+                let indices = (state.consumer, state.consumer.wrapping_add(state.posted()));
+                Some((&mut state.ring, indices))
+            })?;
         }
-        state.limit = limit;
+        if let Some(limit) = limit {
+            self.state.lock().limit = limit;
+        }
         Ok(())
     }
 
@@ -215,7 +212,10 @@ impl srq::Operations<Device> for ReceiveQueue {
         )
         .map_err(|_| EINVAL)?;
         let State { ring, producer, .. } = &mut *self.state.lock();
-        ring.push(producer, entry.get(..len).ok_or(EINVAL)?.into())
+        let entry = entry.get(..len).ok_or(EINVAL)?;
+        ring.push(producer, entry.into())
+            .then_some(())
+            .ok_or(ENOMEM)
     }
 
     fn destroy(&self) {

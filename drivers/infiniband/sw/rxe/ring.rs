@@ -5,18 +5,21 @@
 //! A process may write anything anywhere in a ring that it maps. So the driver keeps the ring's
 //! shape and its own index elsewhere, and only ever stores them here.
 
+mod slots;
+
 use crate::abi::ring::{offset, Geometry};
 use crate::context::{Context, MapInfo, Offer};
+use core::ops::Deref;
 use kernel::prelude::*;
 use kernel::sync::atomic::{Acquire, Relaxed, Release};
-use kernel::sync::Arc;
+use kernel::sync::{Arc, SpinLockIrq};
 use rdma::memory::SharedBuffer;
 use rdma::span::{Source, Target};
+use slots::Slots;
 
 /// Not to be dropped with interrupts off.
 pub(crate) struct Ring {
-    buffer: Arc<SharedBuffer>,
-    pub(crate) geometry: Geometry,
+    slots: Slots,
     offer: Option<Offer>,
 }
 
@@ -37,8 +40,7 @@ impl Ring {
             .store(geometry.capacity(), Relaxed);
         let offer = context.map(|context| context.offer(&buffer)).transpose()?;
         Ok(Self {
-            buffer,
-            geometry,
+            slots: Slots { buffer, geometry },
             offer,
         })
     }
@@ -47,71 +49,39 @@ impl Ring {
         self.offer.as_ref().map(Offer::info).unwrap_or_default()
     }
 
-    /// The entries before this index have been written.
-    #[inline]
-    pub(crate) fn producer(&self) -> u32 {
-        self.buffer
-            .word::<{ offset::PRODUCER_INDEX }>()
-            .load(Acquire)
-    }
-
-    /// The entries before this index have been read.
-    #[inline]
-    pub(crate) fn consumer(&self) -> u32 {
-        self.buffer
-            .word::<{ offset::CONSUMER_INDEX }>()
-            .load(Acquire)
-    }
-
-    #[inline]
-    fn set_producer(&self, index: u32) {
-        self.buffer
-            .word::<{ offset::PRODUCER_INDEX }>()
-            .store(self.geometry.wrap(index), Release);
-    }
-
-    #[inline]
-    pub(crate) fn set_consumer(&self, index: u32) {
-        self.buffer
-            .word::<{ offset::CONSUMER_INDEX }>()
-            .store(self.geometry.wrap(index), Release);
-    }
-
-    #[inline]
-    fn slot(&self, index: u32) -> Target<'_> {
-        self.buffer
-            .span(self.geometry.slot_offset(index), self.geometry.slot_len())
-    }
-
-    /// Copies as much of entry `index` as `copy` holds.
-    #[inline]
-    pub(crate) fn read(&self, index: u32, copy: &mut [u8]) {
-        Target::from(copy).copy_from(self.slot(index).into_source());
-    }
-
-    /// Adds `entry` at `producer` and advances that, or fails with `ENOMEM` if the ring is full.
-    #[inline]
-    pub(crate) fn push(&self, producer: &mut u32, entry: Source<'_>) -> Result {
-        if self.geometry.is_full(*producer, self.consumer()) {
-            return Err(ENOMEM);
+    /// Takes the place of the ring under `lock`, with its entries, unless there are more than
+    /// `most`. `find` gives that ring, and its free-running consumer and producer index.
+    ///
+    /// The lock keeps interrupts off, so it is let go between steps, and entries come and go.
+    pub(crate) fn replace<S: Unpin>(
+        mut self,
+        lock: &SpinLockIrq<S>,
+        most: u32,
+        find: impl Fn(&mut S) -> Option<(&mut Self, (u32, u32))>,
+    ) -> Result {
+        let mut copied = None;
+        loop {
+            let mut state = lock.lock();
+            let (old, (consumer, producer)) = find(&mut state).ok_or(EINVAL)?;
+            if producer.wrapping_sub(consumer) > most {
+                return Err(EINVAL);
+            }
+            if self.catch_up(old, (consumer, producer), &mut copied) {
+                // The old ring is freed as `self`, after the lock.
+                core::mem::swap(old, &mut self);
+                return Ok(());
+            }
+            drop(state);
+            rdma::work::yield_if_due();
         }
-        self.slot(*producer).copy_from(entry);
-        *producer = producer.wrapping_add(1);
-        self.set_producer(*producer);
-        Ok(())
     }
+}
 
-    /// Fills this new ring with the entries of `old` between two indices, and returns their number.
-    pub(crate) fn take_over(&self, old: &Self, producer: u32, consumer: u32) -> Result<u32> {
-        let count = old.geometry.used(producer, consumer);
-        if count > self.geometry.capacity() {
-            return Err(EINVAL);
-        }
-        for index in 0..count {
-            self.slot(index)
-                .copy_from(old.slot(consumer.wrapping_add(index)).into_source());
-        }
-        self.set_producer(count);
-        Ok(count)
+impl Deref for Ring {
+    type Target = Slots;
+
+    #[inline]
+    fn deref(&self) -> &Slots {
+        &self.slots
     }
 }

@@ -42,6 +42,8 @@ pub struct Endpoint {
     /// Idle if the C driver's model is in use.
     pub qp: Qp,
     pub budget: u32,
+    /// It never gets a doorbell, and sends only when the path runs short.
+    pub coasts: bool,
     c_driver: Option<CDriver>,
 }
 
@@ -57,6 +59,7 @@ impl Endpoint {
             node: Node::new(seed),
             qp: Qp::new(kind, number, engine == Engine::Shared),
             budget: 64,
+            coasts: false,
             c_driver: None,
         };
         endpoint.bring_up(settings, State::Rts);
@@ -86,14 +89,15 @@ impl Endpoint {
     }
 
     pub fn enter(&mut self, state: State) {
-        self.qp.modify(
-            &Changes {
-                state: Some(state),
-                ..Changes::default()
-            },
-            &mut self.node,
-        );
-        if state == State::Reset {
+        self.modify(&Changes {
+            state: Some(state),
+            ..Changes::default()
+        });
+    }
+
+    pub fn modify(&mut self, changes: &Changes) {
+        self.qp.modify(changes, &mut self.node);
+        if changes.state == Some(State::Reset) {
             self.node.reset();
         }
     }
@@ -162,7 +166,10 @@ impl Endpoint {
         if let Some(c_driver) = &mut self.c_driver {
             return c_driver.advance(now, &mut self.node);
         }
-        let progress = self.qp.advance(now, self.budget, &mut self.node);
+        let progress = match self.coasts {
+            true => self.qp.coast(now, self.budget, &mut self.node),
+            false => self.qp.advance(now, self.budget, &mut self.node),
+        };
         assert!(
             !(progress.blocked && self.node.may_sleep),
             "blocked where it may sleep"

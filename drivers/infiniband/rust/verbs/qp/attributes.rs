@@ -79,6 +79,15 @@ attributes! {
     dest_qp_num: u32 = IB_QP_DEST_QPN,
 }
 
+impl Attributes {
+    /// The path MTU in bytes.
+    #[inline]
+    pub fn path_mtu_bytes(&self) -> Option<u32> {
+        // `IB_MTU_256` is 1.
+        128u32.checked_shl(self.path_mtu?)
+    }
+}
+
 /// Which attributes a modification names.
 #[derive(Clone, Copy)]
 pub struct Mask(pub(super) u32);

@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// At least one in so many packets of unwatched requests asks for an ACK.
-const MAX_UNASKED: u32 = 16;
+const MAX_UNASKED: u32 = 32;
 
 /// The number of PSNs that a request takes, unless this QP cannot carry it out.
 #[inline]

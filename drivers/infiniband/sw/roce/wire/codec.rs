@@ -3,8 +3,8 @@
 //! [`Headers`] to and from bytes.
 
 use super::{
-    opcode, padding, Aeth, Extension, Headers, Operation, Qpn, Range, Rkey, Service, BTH_LEN,
-    ICRC_LEN, MAX_HEADERS_LEN,
+    opcode, padding, Aeth, Extension, Headers, Operation, Qpn, Range, Rkey, Service, ICRC_LEN,
+    MAX_HEADERS_LEN,
 };
 use crate::{Atomic, Flush, Psn};
 
@@ -212,11 +212,10 @@ impl Headers {
         })
     }
 
-    /// The destination QP of the packet that begins with `start`, for finding its owner.
+    /// The destination QP of a packet whose first eight bytes are the big-endian `front`.
     #[inline]
-    pub fn peek_destination(start: &[u8]) -> Option<Qpn> {
-        let &[_, _, _, _, _, a, b, c, ..] = start.first_chunk::<BTH_LEN>()?;
-        Some(Qpn::new(u32::from_be_bytes([0, a, b, c])))
+    pub const fn destination_in(front: u64) -> Qpn {
+        Qpn::new(front as u32)
     }
 
     /// The opcode byte.

@@ -2,31 +2,8 @@
 
 //! The network's counters.
 
-use kernel::prelude::*;
-
-macro_rules! counts {
-    ($($(#[$doc:meta])* $variant:ident = $name:literal,)*) => {
-        /// Something worth counting. `count as usize` is its position in [`Count::ALL`].
-        #[derive(Clone, Copy, PartialEq, Eq)]
-        pub(crate) enum Count {
-            $($(#[$doc])* $variant,)*
-        }
-
-        impl Count {
-            /// Every counter.
-            pub(crate) const ALL: &'static [Self] = &[$(Self::$variant,)*];
-
-            /// The name that users see.
-            pub(crate) const fn name(self) -> &'static CStr {
-                match self {
-                    $(Self::$variant => $name,)*
-                }
-            }
-        }
-    };
-}
-
-counts! {
+roce::counts! {
+    pub(crate) enum Count;
     /// Packets that the network stack took.
     SentPkts = c"sent_pkts",
     /// Their bytes, from the IP header on.

@@ -8,7 +8,7 @@ use rdma::net::{Arrival, Envelope, Incoming};
 use rdma::span::{Source, Target};
 use roce::icrc::{Prefix, VARIANT_BYTE};
 use roce::wire::{Headers, Operation, ACK_REQUEST, BTH_LEN, ICRC_LEN, MAX_HEADERS_LEN};
-use roce::{Psn, Qpn};
+use roce::Psn;
 
 /// The CRC of any packet together with its own ICRC.
 const RESIDUE: u32 = 0xdebb_20e3;
@@ -151,7 +151,7 @@ impl Delivery {
 
     /// Keeps the packets at the front that are for one QP. Returns its number, and the others.
     pub(super) fn split_run(&mut self) -> (Option<u32>, Option<Self>) {
-        let qpn_of = |bytes: &Bytes<'_>| Some(bytes.bth()?.0 as u32 & Qpn::MULTICAST.get());
+        let qpn_of = |bytes: &Bytes<'_>| Some(Headers::destination_in(bytes.bth()?.0).get());
         let mut bytes = self.bytes();
         let qpn = qpn_of(&bytes);
         while bytes.len > 0 && qpn_of(&bytes) == qpn {

@@ -136,7 +136,7 @@ impl Path {
             source: local.address,
             destination: *destination,
             netdev: route
-                .map(|route| route.device().name())
+                .map(|route| route.device_name())
                 .or_else(source_netdev),
             next_hop: route.and_then(|route| Some(route.next_hop(*destination)?.1)),
             mac: route.and_then(|route| self.peer.neighbour(route)?.mac),

@@ -97,9 +97,8 @@ impl Peer {
             Some(route) => route,
             None => self.look_up(reading, counters)?,
         };
-        let device = route.device();
-        if !device.is_usable() {
-            return Err(Trouble::LinkDown(device.name()));
+        if !route.is_usable() {
+            return Err(Trouble::LinkDown(route.device_name()));
         }
         Ok(route)
     }
@@ -147,14 +146,14 @@ impl Peer {
             counters.count(Count::NextHopChanges, 1);
             (state.mac, state.asked) = (None, 0);
         }
-        state.egress = Some(route.device().interface());
+        state.egress = Some(route.interface());
         state.next_hop = next_hop;
         state.mac = state.mac.or(mac);
         Ok(route)
     }
 
     pub(super) fn neighbour(&self, route: Route<'_>) -> Option<Neighbour> {
-        Neighbour::find(route.device(), route.next_hop(self.destination)?.1)
+        Neighbour::find(route, route.next_hop(self.destination)?.1)
     }
 
     #[inline]
@@ -242,7 +241,7 @@ impl Peer {
             Some(_) => (self.solicited).store(now.saturating_sub(CHECK_MS - SOLICIT_MS), Relaxed),
             None => counters.count(Count::Solicits, 1),
         }
-        Neighbour::solicit(route.device(), ends, at);
+        Neighbour::solicit(route, ends, at);
     }
 
     /// What stands in the way of packets, as far as this host can tell.
@@ -263,7 +262,7 @@ impl Peer {
         };
         match self.neighbour(route).is_some_and(answers) {
             true => Ok(()),
-            false => Err(Trouble::NextHopSilent(next_hop, route.device().name())),
+            false => Err(Trouble::NextHopSilent(next_hop, route.device_name())),
         }
     }
 

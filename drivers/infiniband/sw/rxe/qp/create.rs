@@ -21,7 +21,7 @@ use kernel::prelude::*;
 use kernel::sync::Arc;
 use kernel::workqueue::new_work;
 use rdma::sync::Baton;
-use rdma::verbs::qp::{Capacity, Init, Kind};
+use rdma::verbs::qp::{Attributes, Capacity, Init, Kind};
 use rdma::verbs::UserData;
 use roce::{Qpn, State};
 
@@ -85,13 +85,13 @@ fn resources(init: Init<'_, Device>) -> Result<Resources> {
         reference: init.reference,
         events: init.events,
         signal_all: init.signal_all,
+        attributes: Attributes::default(),
         sends: SendQueue::new(ring, limits, max_send_wr)?,
         send_cq: init.send_cq.clone(),
         current_receive: KVec::zeroed(receive::entry_len(receives.max_sge), GFP_KERNEL_ACCOUNT)?,
         receives,
         receive_cq: init.receive_cq.clone(),
         route: None,
-        peer: 0,
         early: Early::default(),
         load: Load::default(),
         replies: KVec::new(),
@@ -130,7 +130,11 @@ fn build(number: u32, kind: Kind, resources: Resources) -> Result<(Arc<Qp>, Capa
     send_cq
         .join(number)
         .and_then(|()| receive_cq.join(number))
-        .and_then(|()| qp.device().qps.publish(number, qp.clone(), GFP_KERNEL))
+        .and_then(|()| {
+            qp.device()
+                .qps
+                .publish(number, qp.clone(), GFP_KERNEL_ACCOUNT)
+        })
         .inspect_err(|_| qp.stop())?;
     Ok((qp, capacity))
 }

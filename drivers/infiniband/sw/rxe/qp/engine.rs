@@ -26,6 +26,8 @@ use roce::{Cause, Changes, Lane, Mtu, Nanos, Packet, Reply, State};
 
 /// The packets that one step receives, and sends in each role.
 const STEP_PACKETS: u32 = 128;
+/// The wait before memory that could not be had is asked for again.
+const BACK_OFF: Nanos = 2_000_000;
 
 /// What the transport works with.
 pub(super) struct Resources {
@@ -33,6 +35,8 @@ pub(super) struct Resources {
     pub(super) reference: QpRef,
     pub(super) events: Events,
     pub(super) signal_all: bool,
+    /// As the consumer set them.
+    pub(super) attributes: Attributes,
     pub(super) sends: SendQueue,
     pub(super) send_cq: Arc<Cq>,
     pub(super) receives: Arc<ReceiveQueue>,
@@ -41,7 +45,6 @@ pub(super) struct Resources {
     pub(super) current_receive: KVec<u8>,
     /// The way to a connection's peer.
     pub(super) route: Option<Route>,
-    pub(super) peer: u32,
     pub(super) early: Early,
     pub(super) load: Load<Streak>,
     pub(super) replies: KVec<Reply>,
@@ -53,8 +56,6 @@ pub(super) struct Resources {
 pub(super) struct Engine {
     pub(super) transport: roce::Qp,
     pub(super) resources: Resources,
-    /// As the consumer set them.
-    pub(super) attributes: Attributes,
     pub(super) bound_counters: Option<Arc<Set>>,
     received: Received,
     timer: Timer<Qp>,
@@ -118,16 +119,20 @@ impl Received {
             let mut done = false;
             if tries_runs && operation.is_middle() && service == Service::Rc {
                 done = Payload::offer_run(&mut packet, |run, count| {
-                    session.note_run(count);
+                    session.resources.load.incoming.ran(count);
                     transport.receive_run(now, run, count, session)
                 });
                 tries_runs = done;
             } else if !operation.is_response() {
-                session.note_request();
+                session.resources.load.request_arrived(&packet.headers);
             }
             session.trace_packet(false, &packet.headers, packet.len);
             if !done && transport.receive(now, &packet, session).is_err() {
-                return Some(packet.payload).filter(|payload| !payload.is_void());
+                if packet.payload.is_void() {
+                    session.counters.add(Count::Revoked, 1);
+                    return None;
+                }
+                return Some(packet.payload);
             }
             if !Payload::step(&mut packet, session.counters) {
                 return None;
@@ -145,7 +150,6 @@ impl Engine {
                 resources.receives.is_shared()
             ),
             resources,
-            attributes: Attributes::default(),
             bound_counters: None,
             received: Received::default(),
             timer: Timer::new(qp.clone())?,
@@ -202,11 +206,17 @@ impl Engine {
             self.timer_expiry = None;
         }
         let now = timer::now();
+        // Bulk is sent from the doorbell, or failing that from a worker, never from a softirq.
+        let leaves_sending = !turn.may_sleep && qp.load.outgoing.is_flowing();
         let (outcome, again) = self.with_session(qp, turn, |transport, session, received| {
             Self::heed(transport, session, signals);
             let fed = received.feed(transport, session, now);
             session.notify();
-            let progress = transport.advance(now, STEP_PACKETS, session);
+            let progress = match leaves_sending {
+                false => transport.advance(now, STEP_PACKETS, session),
+                true if transport.can_coast() => transport.coast(now, STEP_PACKETS, session),
+                true => return Outcome::Blocked,
+            };
             if progress.blocked || fed == Outcome::Blocked {
                 Outcome::Blocked
             } else if progress.more || fed == Outcome::Busy {
@@ -215,10 +225,13 @@ impl Engine {
                 Outcome::Idle(progress.deadline)
             }
         });
-        self.resources.load.posts.publish(&qp.load.posts, now);
-        self.resources.load.bulk.publish(&qp.load.bulk, now);
+        self.resources.load.publish(&qp.load, now);
         match outcome {
             Outcome::Idle(_) if again => Outcome::Busy,
+            // Sleeping did not help, so memory is short, or this task is being killed.
+            Outcome::Blocked if turn.may_sleep && !again => {
+                Outcome::Idle(Some(timer::now().saturating_add(BACK_OFF)))
+            }
             outcome => outcome,
         }
     }
@@ -263,7 +276,7 @@ impl Engine {
         });
         if changes.state == Some(State::Reset) {
             self.drop_packets(qp);
-            self.attributes = Attributes::default();
+            self.resources.attributes = Attributes::default();
             let resources = &mut self.resources;
             (resources.route, resources.replies) = (None, KVec::new());
             resources.sends.discard();

@@ -7,12 +7,14 @@
 
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use rdma::timer;
-use roce::Nanos;
+use roce::{wire::Headers, Nanos};
 
 /// This much evidence makes a stream.
 const STREAM: u8 = 8;
 /// A pause of this length ends it.
 const PAUSE: Nanos = 4_000_000;
+/// A run of this many packets is evidence.
+const LONG_RUN: u32 = 12;
 
 /// Evidence of one kind of stream, gathered by the QP's owner.
 #[derive(Default)]
@@ -28,15 +30,21 @@ impl Streak {
         (self.score, self.grew) = (self.score.saturating_add(1).min(const { 3 * STREAM }), true);
     }
 
+    #[inline]
+    pub(super) fn ran(&mut self, packets: u32) {
+        if packets >= LONG_RUN {
+            self.grow();
+        }
+    }
+
     /// Somebody may be waiting for this very message.
     #[inline]
     pub(super) fn doubt(&mut self) {
         self.score = self.score.saturating_sub(STREAM);
     }
 
-    /// Tells `stream` what the step that began at `began` has shown.
     #[inline]
-    pub(super) fn publish(&mut self, stream: &Stream, began: Nanos) {
+    fn publish(&mut self, stream: &Stream, began: Nanos) {
         if core::mem::take(&mut self.grew) {
             if began.saturating_sub(self.last_grew) > PAUSE {
                 self.score = 1;
@@ -70,8 +78,31 @@ impl Stream {
 /// One `T` for each kind of stream.
 #[derive(Default)]
 pub(super) struct Load<T> {
-    /// Unsignaled requests, with nothing coming the other way.
+    /// Short unsignaled requests, with nothing coming the other way. A worker sends them, so that
+    /// they share trains.
     pub(super) posts: T,
-    /// Long runs of full packets, in either direction.
-    pub(super) bulk: T,
+    /// Long runs of packets that leave. The doorbell sends them, in the process's own time.
+    pub(super) outgoing: T,
+    /// Long runs that arrive, or messages for whose ACK nobody waits. A worker takes them, on
+    /// another CPU.
+    pub(super) incoming: T,
+}
+
+impl Load<Streak> {
+    #[inline]
+    pub(super) fn request_arrived(&mut self, headers: &Headers) {
+        // This is a conversation.
+        self.posts.doubt();
+        if headers.operation.ends() && !headers.operation.starts() && !headers.ack_request {
+            self.incoming.grow();
+        }
+    }
+
+    /// Tells `streams` what the step that began at `began` has shown.
+    #[inline]
+    pub(super) fn publish(&mut self, streams: &Load<Stream>, began: Nanos) {
+        self.posts.publish(&streams.posts, began);
+        self.outgoing.publish(&streams.outgoing, began);
+        self.incoming.publish(&streams.incoming, began);
+    }
 }

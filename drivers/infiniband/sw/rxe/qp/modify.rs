@@ -136,10 +136,9 @@ fn transport_changes(given: &Attributes, mtu_factor: u32) -> Changes {
             .and_then(|state| Some(STATES.get(state as usize)?.0)),
         receive_psn: given.rq_psn.map(Psn::new),
         send_psn: given.sq_psn.map(Psn::new),
-        // `IB_MTU_256` is 1.
         mtu: given
-            .path_mtu
-            .and_then(|code| Mtu::new(128u32.checked_shl(code)?.checked_mul(mtu_factor)?)),
+            .path_mtu_bytes()
+            .and_then(|bytes| Mtu::new(bytes.checked_mul(mtu_factor)?)),
         peer: given.dest_qp_num.map(Qpn::new),
         access: given.qp_access_flags.map(|flags| Access(flags as u32)),
         pkey: None,
@@ -184,14 +183,13 @@ impl Engine {
         }
 
         resources.route = route.or(resources.route.take());
-        resources.peer = given.dest_qp_num.unwrap_or(resources.peer);
         let is_local = resources.route.as_ref().is_some_and(|route| route.is_local);
         let mtu_factor = if is_local && qp.kind == Kind::Rc {
             LOOPBACK_MTU_FACTOR
         } else {
             1
         };
-        self.attributes.merge(given);
+        resources.attributes.merge(given);
         self.modify(qp, &transport_changes(given, mtu_factor));
         Ok(())
     }

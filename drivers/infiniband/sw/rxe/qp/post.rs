@@ -121,10 +121,9 @@ impl Poster {
                 .fold(0, append)
                 .saturating_add(offset::DATA)
         };
-        ring.push(
-            &mut self.producer.lock(),
-            entry.get(..len).ok_or(EINVAL)?.into(),
-        )
+        let entry = entry.get(..len).ok_or(EINVAL)?;
+        let pushed = ring.push(&mut self.producer.lock(), entry.into());
+        pushed.then_some(()).ok_or(ENOMEM)
     }
 
     pub(super) fn receive(&self, posted: Receive<'_>) -> Result {

@@ -101,7 +101,7 @@ impl Engine {
 
     pub(super) fn report(&self) -> Report {
         let (snapshot, state) = (self.transport.snapshot(), self.transport.state() as u32);
-        let mut attributes = self.attributes;
+        let mut attributes = self.resources.attributes;
         (attributes.qp_state, attributes.cur_qp_state) = (Some(state), Some(state));
         attributes.sq_psn = attributes.sq_psn.map(|_| snapshot.send_psn.get());
         attributes.rq_psn = attributes.rq_psn.map(|_| snapshot.receive_psn.get());

@@ -130,14 +130,15 @@ impl SendQueue {
             .is_none_or(|request| request.signaled)
     }
 
-    /// Whether less than half of the depth that was asked for is in use.
+    /// Whether another request follows `index`, or less than half of the depth is in use.
     #[inline]
-    pub(super) fn has_room_to_spare(&self) -> bool {
+    pub(super) fn can_linger(&self, index: u32) -> bool {
         let used = self
             .ring
             .geometry
             .used(self.ring.producer(), self.base.wrapping_add(self.oldest));
-        used < self.most_places / 2
+        let following = used.saturating_sub(index.wrapping_sub(self.oldest));
+        used < self.most_places / 2 || following > 1
     }
 
     /// The local side of a fetched request.

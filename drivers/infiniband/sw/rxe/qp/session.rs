@@ -22,13 +22,10 @@ use rdma::{timer, trace};
 use roce::wire::Headers;
 use roce::{Cause, Lane, Observer, Packet, Psn, Reply, Store};
 
-/// A run of this many packets counts as bulk.
-const BULK_RUN: u32 = 12;
-
 pub(super) struct Session<'a> {
     pub(super) qp: &'a Arc<Qp>,
     pub(super) counters: &'a QpCounters<'a>,
-    resources: &'a mut Resources,
+    pub(super) resources: &'a mut Resources,
     turn: &'a mut Turn,
     accessor: Accessor,
     train: Train<'a>,
@@ -75,19 +72,6 @@ impl<'a> Session<'a> {
             .as_ref()
             .map(|route| (route.vector.destination, route.vector.source));
         expected.is_none_or(|expected| payload.addresses() == expected)
-    }
-
-    #[inline]
-    pub(super) fn note_run(&mut self, packets: u32) {
-        if packets >= BULK_RUN {
-            self.resources.load.bulk.grow();
-        }
-    }
-
-    /// The peer has sent a request, so this is a conversation.
-    #[inline]
-    pub(super) fn note_request(&mut self) {
-        self.resources.load.posts.doubt();
     }
 
     /// Calls the handlers that completions so far have made due.
@@ -219,7 +203,9 @@ impl Observer for Session<'_> {
         };
         let line = FailureLine {
             qp: self.qp,
-            peer: route.map(|route| (route.vector.destination, self.resources.peer)),
+            peer: route
+                .map(|route| route.vector.destination)
+                .zip(self.resources.attributes.dest_qp_num),
             cause,
             trouble: self.trouble.or_else(diagnosis),
         };

@@ -35,6 +35,11 @@ fn hostile_peers() {
 }
 
 #[test]
+fn garbage_attributes() {
+    for_seeds(1000, |random| properties::attributes(&random.bytes(8000)));
+}
+
+#[test]
 fn garbage_packets() {
     for_seeds(300_000, |random| {
         let len = 2 + random.below(70) as usize;

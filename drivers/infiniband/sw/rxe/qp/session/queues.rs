@@ -78,12 +78,14 @@ impl Queues for Session<'_> {
     fn fetch(&mut self, index: u32) -> Option<Result<Request, Fault>> {
         Some(self.resources.sends.fetch(index)?.and_then(|mut request| {
             let resources = &mut *self.resources;
-            if resources.signal_all || resources.sends.is_signaled(index) {
-                resources.load.posts.doubt();
-            } else {
-                resources.load.posts.grow();
-                request.unwatched = resources.sends.has_room_to_spare();
+            let signaled = resources.signal_all || resources.sends.is_signaled(index);
+            let mtu = resources.attributes.path_mtu_bytes();
+            // Only messages of one packet gain from sharing trains.
+            match signaled || mtu.is_some_and(|mtu| request.len > mtu) {
+                true => resources.load.posts.doubt(),
+                false => resources.load.posts.grow(),
             }
+            request.unwatched = !signaled && resources.sends.can_linger(index);
             if matches!(request.verb, Verb::Read | Verb::Atomic(_)) {
                 self.check_buffers(index)?;
             }

@@ -202,7 +202,7 @@ impl Wire for Session<'_> {
             })
         });
         let sent = sent.unwrap_or(0);
-        self.note_run(sent);
+        self.resources.load.outgoing.ran(sent);
         sent
     }
 

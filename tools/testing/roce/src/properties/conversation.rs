@@ -1,0 +1,60 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Two well-behaved QPs on a bad path.
+
+use super::{any_settings, Input};
+use crate::{Engine, Link, Workload, World, MS, US};
+use roce::{Kind, Mtu, MAX_WINDOW};
+
+/// Every verb, both ways at once, has its effect exactly once and in order, on any path that
+/// delivers some packets and against either kind of peer.
+pub fn conversation(bytes: &[u8]) {
+    let mut input = Input(bytes);
+    let (ours, c) = (Engine::Ours(Kind::Rc), Engine::CDriver);
+    let engines = input.pick(&[[ours, ours], [ours, Engine::Shared], [ours, c]]);
+    let settings = any_settings(&mut input, &[1024, 256, 256, 512, 4096, 1 << 18]);
+    let mut world = World::new(input.word().into(), engines, &settings);
+    // The C driver itself cannot take responses or repeated READs out of order.
+    let reorders = engines[1] != c;
+    for link in [&mut world.forward, &mut world.backward] {
+        *link = Link {
+            delay: input.pick(&[20 * US, US, MS, 30 * MS]),
+            jitter: input.pick(&[0, 0, 50 * US, 3 * MS]) * u64::from(reorders),
+            loss: input.pick(&[0.0, 0.01, 0.05, 0.15]),
+            duplication: input.pick(&[0.0, 0.0, 0.05]),
+            jumping: input.pick(&[0.0, 0.0, 0.02]) * f64::from(u8::from(reorders)),
+            rate: input.pick(&[0, 0, 100 << 20]),
+            queue: 12 * u64::from(settings.mtu.map_or(0, Mtu::bytes)),
+            mark_above: input.pick(&[None, Some(2000)]),
+            local: input.pick(&[false, true]),
+            ..Link::default()
+        };
+    }
+    for end in &mut world.ends {
+        end.budget = input.pick(&[64, 1, 7, 1000]);
+        end.coasts = input.pick(&[false, false, true]);
+        end.node.blocking = input.pick(&[0.0, 0.0, 0.02, 0.5]);
+        end.node.store_limit = input.pick(&[MAX_WINDOW as usize, MAX_WINDOW as usize, 5, 0]);
+    }
+    let count = if settings.mtu == Mtu::new(1 << 18) {
+        10
+    } else {
+        80
+    };
+    let workloads = [0, 1].map(|end| Workload::post(&mut world, end, count));
+    let pause = input.pick(&[0, 0, 300 * US, 20 * MS]);
+    for turn in 0..count {
+        for (end, workload) in [1, 0].into_iter().zip(&workloads) {
+            if let Some(&receive) = workload.receives.get(turn) {
+                world.ends[end].node.post_receive(Ok(receive));
+            }
+        }
+        if pause > 0 {
+            world.run_for(pause, |_| {});
+        }
+    }
+    world.finish();
+    workloads
+        .iter()
+        .for_each(|workload| workload.verify(&world));
+}
