@@ -27,8 +27,8 @@ export CMD ONLY
 
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
-.PHONY: all install uninstall deb run shell test test-all bench profile
-.PHONY: module programs lint fmt htmldocs rustdoc rust-analyzer clean help
+.PHONY: all install uninstall deb run shell test test-all test-debug soak bench profile
+.PHONY: module programs lint fuzz fmt htmldocs rustdoc rust-analyzer clean help
 
 ## On this machine:
 ##   make              build for the running kernel [KDIR=another's build tree]
@@ -62,6 +62,14 @@ test test-all: $(GUEST)
 	@$(SELFTESTS)/run_tests -d $(DRIVER) -o "$$ONLY" $(if $(V),-v) \
 		$(if $(filter test-all,$@),-a) $(TESTS)
 
+##   make test-debug   the guest tests on a kernel that checks memory use and locking
+test-debug:
+	@$(MAKE) test KERNEL=debug
+
+##   make soak         mixed traffic under loss, churn and link changes [MINUTES=30]
+soak: $(GUEST)
+	@$(BOOT) -t $$((60 * $(or $(MINUTES),30) + 600)) $(SELFTESTS)/soak $(or $(MINUTES),30)
+
 ##   make bench        compare with the C driver, siw and TCP [CASES='name ...']
 ##                     [ROUNDS=3] [WITH='ferroce c siw tcp']; CASES=list names them
 ##   make profile CASES=name   show where the kernel spends a case's time
@@ -89,6 +97,10 @@ programs:
 ##   make lint         run the linters [LINTERS='name ...']
 lint:
 	@$(ENTER) tools/testing/lint $(LINTERS)
+
+##   make fuzz         fuzz the parsers and the transport [MINUTES=20] [TARGETS='name ...']
+fuzz:
+	@$(ENTER) env FUZZERS=$(FUZZERS) tools/testing/roce/fuzz/run $(or $(MINUTES),20) $(TARGETS)
 
 ##   make fmt          format the Rust and Python sources
 fmt:

@@ -9,19 +9,19 @@ source "$(dirname "$0")/lib.sh"
 
 over_veth() {
 	two_hosts
-	handoff "$RDMA_A" "$RDMA_B" 5000
+	handoff "$RDMA_A" "$RDMA_B" "$(scaled 5000)"
 }
 
 on_one_device() {
 	two_hosts
-	handoff "$RDMA_A" "$RDMA_A" 5000
+	handoff "$RDMA_A" "$RDMA_A" "$(scaled 5000)"
 }
 
 with_loss() {
 	bridged_hosts a b
 	impair a loss 1%
 	impair b loss 1%
-	handoff "$RDMA_A" "$RDMA_B" 3000
+	handoff "$RDMA_A" "$RDMA_B" "$(scaled 3000)"
 	counter_above b out_of_seq_request 0
 }
 

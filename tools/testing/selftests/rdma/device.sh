@@ -64,7 +64,7 @@ modify_port() {
 	local device_management=$((1 << 19)) file=$SYSFS/ports/1/cap_mask before
 
 	before=$(<"$file")
-	modprobe ib_srpt
+	needs ib_srpt
 	expect_eq "the capabilities" $(($(<"$file"))) $((before | device_management))
 	rmmod ib_srpt
 	expect_eq "the capabilities" "$(<"$file")" "$before"

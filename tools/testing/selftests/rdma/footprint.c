@@ -1,31 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Prints the KiB of kernel memory that an idle context, or a connected QP of depth 16, takes. */
+/* Prints the KiB of kernel memory in use, or that an idle context or a QP of depth 16 takes. */
+#include "support/setting.h"
 #include "support/side.h"
-
-/* Adds up the numbers that follow @key at the start of a line. */
-static long sum_of(const char *path, const char *key)
-{
-	FILE *file = fopen(path, "r");
-	char line[256], word[64];
-	long sum = 0, value;
-
-	CHECK(file);
-	while (fgets(line, sizeof(line), file))
-		if (sscanf(line, "%63s %ld", word, &value) == 2 && !strcmp(word, key))
-			sum += value;
-	fclose(file);
-	return sum;
-}
 
 /* All that is neither free nor a program's, whichever allocator it came from. */
 static long kernel_kib(void)
 {
-	const char *meminfo = "/proc/meminfo";
-
-	sum_of("/proc/sys/vm/stat_refresh", "");
-	return sum_of(meminfo, "MemTotal:") - sum_of(meminfo, "MemFree:") -
-	       sum_of("/proc/zoneinfo", "count:") * (getpagesize() / KIB) -
-	       sum_of(meminfo, "AnonPages:") - sum_of(meminfo, "Cached:");
+	setting_sum("/proc/sys/vm", "stat_refresh", "");
+	return setting_sum("/proc", "meminfo", "MemTotal:") -
+	       setting_sum("/proc", "meminfo", "MemFree:") -
+	       setting_sum("/proc", "zoneinfo", "count:") * (getpagesize() / KIB) -
+	       setting_sum("/proc", "meminfo", "AnonPages:") -
+	       setting_sum("/proc", "meminfo", "Cached:");
 }
 
 static void open_contexts(struct pair first, int count)
@@ -47,12 +33,14 @@ int main(int argc, char **argv)
 	struct pair first;
 	long before;
 
+	if (argc == 2 && !strcmp(argv[1], "kernel"))
+		return printf("%ld\n", kernel_kib()) < 0;
 	if (count > 0 && !strcmp(argv[1], "contexts"))
 		make = open_contexts;
 	if (count > 0 && !strcmp(argv[1], "qps"))
 		make = connect_qps;
 	if (!make) {
-		fprintf(stderr, "usage: footprint contexts|qps COUNT\n");
+		fprintf(stderr, "usage: footprint kernel | footprint contexts|qps COUNT\n");
 		return 2;
 	}
 

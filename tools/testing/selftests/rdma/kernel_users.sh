@@ -76,7 +76,7 @@ nvme_over_fabrics() {
 }
 
 nfs() {
-	modprobe -a nfsd rpcrdma
+	needs nfsd rpcrdma
 	mount --mkdir -t tmpfs tmpfs /tmp/export
 	defer umount /tmp/export
 	mount -t nfsd nfsd /proc/fs/nfsd
@@ -113,7 +113,7 @@ check_scsi_disk() {
 srp() {
 	local gid group service
 
-	modprobe -a target_core_iblock ib_srpt ib_srp sd_mod
+	needs target_core_iblock ib_srpt ib_srp sd_mod
 	defer rmmod ib_srpt
 	make_folder "$LIO/srpt"
 	put "$LIO/srpt/discovery_auth/rdma_cm_port" 5555
@@ -135,7 +135,7 @@ srp() {
 iser() {
 	local name=iqn.2003-01.org.linux-iscsi:test group node
 
-	modprobe -a target_core_iblock ib_isert ib_iser sd_mod
+	needs target_core_iblock ib_isert ib_iser sd_mod
 	make_folder "$LIO/iscsi"
 	group=$LIO/iscsi/$name/tpgt_1
 	add_lun "$group"
@@ -158,7 +158,7 @@ iser() {
 
 reliable_datagrams() {
 	# It stays loaded: unloading it after use warns of leaks, with the C driver too.
-	modprobe rds_rdma
+	needs rds_rdma
 	rds "${IP4[a]}" "${IP4[b]}"
 }
 

@@ -20,6 +20,19 @@ skip() {
 	exit "$KSFT_SKIP"
 }
 
+# needs MODULE...: loads them. The stock kernel must have them; with another, the case
+# is skipped.
+needs() {
+	modprobe -qa "$@" && return
+	[[ ${KERNEL:-stock} != stock ]] || fail "cannot load $*" || return
+	skip "this kernel lacks $*"
+}
+
+# scaled NUMBER: so much work, or less on a slow kernel.
+scaled() {
+	echo $(($1 / SLOWDOWN))
+}
+
 # report STATUS NAME: prints a result, after the log if it is a failure.
 report() {
 	((++CASES))

@@ -17,7 +17,6 @@ find_dax_device() {
 make_dax_device() {
 	local dax
 
-	modprobe -a nfit dax_pmem device_dax
 	wait_for test -e "$REGION/dax_seed"
 	dax=$(<"$REGION/dax_seed")
 	echo 1a2b3c4d-0000-4000-8000-000000000001 >"$REGION/$dax/uuid"
@@ -27,6 +26,11 @@ make_dax_device() {
 	wait_for find_dax_device
 }
 
+if [[ $KERNEL != stock ]]; then
+	test_case persistence skip "only the stock kernel has persistent memory"
+	exit
+fi
+modprobe -a nfit dax_pmem device_dax
 two_hosts
 find_dax_device || make_dax_device
 export DAX_DEVICE

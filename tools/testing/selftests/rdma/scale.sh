@@ -1,13 +1,13 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
 #
-# 10,000 contexts and 10,000 QPs. The cases are in scale.c.
+# Very many objects, and very long messages. The cases are in scale.c.
 #
-# Slow: a thousand processes take long under emulation
+# Slow: a thousand processes and a million windows take long under emulation
 # Timeout: 600
 
 # shellcheck source=tools/testing/selftests/rdma/lib.sh
 source "$(dirname "$0")/lib.sh"
 
 two_hosts
-test_program scale scale
+test_program scale env PATIENCE=120 scale

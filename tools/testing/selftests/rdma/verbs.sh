@@ -11,7 +11,7 @@ sysctl -qw vm.nr_hugepages=4
 defer sysctl -qw vm.nr_hugepages=0
 ipv6=(env "RDMA_A=a:${DEV[a]}:${IP6[a]}" "RDMA_B=b:${DEV[b]}:${IP6[b]}")
 
-for topic in rc errors states cq srq unreliable windows regions paging; do
+for topic in rc errors states cq srq unreliable windows regions paging limits; do
 	test_program "$topic" "verbs_$topic"
 done
 test_program "private data" private_data

@@ -1,8 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Pinned regions: addressing, FLUSH and re-registration. */
-#include <rdma/ib_user_verbs.h>
-
 #include "support/cases.h"
+#include "support/command.h"
 
 static void check_write_and_read(struct pair p, size_t length)
 {
@@ -60,35 +59,6 @@ TEST(ordinary_memory_cannot_promise_persistence)
 {
 	CHECK(!ibv_reg_mr(host_a()->pd, map_memory(PAGE), PAGE,
 			  FULL_ACCESS | IBV_ACCESS_FLUSH_PERSISTENT));
-}
-
-/* rdma-core's rxe provider has no call for this command. Returns an errno. */
-static int reregister(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *start, int access)
-{
-	struct ib_uverbs_rereg_mr_resp response;
-	struct ib_uverbs_rereg_mr command = {
-		.response = (uintptr_t)&response,
-		.mr_handle = mr->handle,
-		.flags = flags,
-		.start = (uintptr_t)start,
-		.hca_va = (uintptr_t)start,
-		.length = mr->length,
-		.pd_handle = pd->handle,
-		.access_flags = access,
-	};
-	uint8_t message[sizeof(struct ib_uverbs_cmd_hdr) + sizeof(command)];
-	struct ib_uverbs_cmd_hdr header = {
-		.command = IB_USER_VERBS_CMD_REREG_MR,
-		.in_words = sizeof(message) / 4,
-		.out_words = sizeof(response) / 4,
-	};
-
-	memcpy(mempcpy(message, &header, sizeof(header)), &command, sizeof(command));
-	if (write(mr->context->cmd_fd, message, sizeof(message)) < 0)
-		return errno;
-	mr->lkey = response.lkey;
-	mr->rkey = response.rkey;
-	return 0;
 }
 
 TEST(reregistration_changes_the_rights)

@@ -8,6 +8,6 @@
 
 /* Every wait has its own limit. This one only catches a hang inside a system call. */
 #undef TEST_TIMEOUT_DEFAULT
-#define TEST_TIMEOUT_DEFAULT 300
+#define TEST_TIMEOUT_DEFAULT 900
 
 #endif

@@ -5,8 +5,10 @@
 #include <poll.h>
 #include <sched.h>
 #include <stdarg.h>
+#include <sys/stat.h>
 
 #include "host.h"
+#include "setting.h"
 
 #define MAX_GIDS 64
 
@@ -103,7 +105,12 @@ struct host *host_b(void)
 
 void host_enter(const struct host *host)
 {
-	CHECK(!setns(host->netns, CLONE_NEWNET));
+	struct stat here, there;
+
+	/* An ordinary user may not even enter the namespace that it is in. */
+	CHECK(!stat("/proc/thread-self/ns/net", &here) && !fstat(host->netns, &there));
+	if (here.st_ino != there.st_ino)
+		CHECK(!setns(host->netns, CLONE_NEWNET));
 }
 
 void host_run(const struct host *host, const char *format, ...)
@@ -121,18 +128,11 @@ void host_run(const struct host *host, const char *format, ...)
 
 long long host_counter(const struct host *host, const char *name)
 {
-	char path[PATH_MAX];
-	long long value;
-	FILE *file;
+	char folder[PATH_MAX];
 
-	snprintf(path, sizeof(path), "%s/ports/%d/hw_counters/%s",
-		 host->context->device->ibdev_path, PORT, name);
-	file = fopen(path, "r");
-	if (!file)
-		FAIL("%s: %m", path);
-	CHECK_EQ(fscanf(file, "%lld", &value), 1);
-	fclose(file);
-	return value;
+	snprintf(folder, sizeof(folder), "%s/ports/%d/hw_counters",
+		 host->context->device->ibdev_path, PORT);
+	return setting_get(folder, name);
 }
 
 struct ibv_device_attr_ex host_limits(const struct host *host)

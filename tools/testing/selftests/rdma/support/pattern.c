@@ -6,6 +6,15 @@ uint64_t pattern_word(uint64_t seed, size_t index)
 	return (seed + 1) * 0xd6e8feb86659fd93 + index * 0x9e3779b97f4a7c15;
 }
 
+uint64_t random_word(void)
+{
+	static __thread size_t drawn;
+	uint64_t word = pattern_word(0x5eed, drawn++);
+
+	word = (word ^ word >> 32) * 0xd6e8feb86659fd93;
+	return word ^ word >> 32;
+}
+
 void pattern_fill(void *buffer, size_t length, uint64_t seed)
 {
 	uint8_t *bytes = buffer;

@@ -173,6 +173,16 @@ void side_connect(struct side *side, struct card peer)
 	}
 }
 
+void side_reconnect(struct side *side, struct card peer)
+{
+	struct ibv_wc wc;
+
+	side_move(side, IBV_QPS_RESET);
+	while (ibv_poll_cq(side->send_cq, 1, &wc) > 0 || ibv_poll_cq(side->recv_cq, 1, &wc) > 0)
+		;
+	side_connect(side, peer);
+}
+
 enum ibv_qp_state side_state(const struct side *side)
 {
 	struct ibv_qp_init_attr init;

@@ -83,6 +83,8 @@ void side_use_region(struct side *side, struct ibv_mr *mr, struct side *peer);
 int side_transition(const struct side *side, enum ibv_qp_state state, struct ibv_qp_attr *attr);
 void side_move(struct side *side, enum ibv_qp_state state);
 void side_connect(struct side *side, struct card peer);
+/* Takes the QP through RESET, drops its completions, and connects it again. */
+void side_reconnect(struct side *side, struct card peer);
 enum ibv_qp_state side_state(const struct side *side);
 
 struct pair {
