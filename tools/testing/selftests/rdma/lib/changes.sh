@@ -99,7 +99,21 @@ never_asks() {
 
 # flap HOST NETDEV: down for about a third of a second, well within seven retries.
 flap() {
-	on "$1" sh -c "ip link set $2 down && sleep 0.2 && ip link set $2 up"
+	on "$1" bash -c "$(declare -f flap_commands); flap_commands $2 | ip -batch -"
+}
+
+# No program starts while the link is down: in a busy guest that can take seconds.
+flap_commands() {
+	local flags=1 never
+
+	exec {never}<> <(:)
+	echo "link set $1 down"
+	while ((flags & 1)); do
+		read -rt 0.01 -u "$never"
+		read -r flags <"/sys/class/net/$1/flags"
+	done
+	read -rt 0.3 -u "$never"
+	echo "link set $1 up"
 }
 
 # For switched_hosts
