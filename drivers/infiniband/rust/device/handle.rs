@@ -2,7 +2,6 @@
 
 //! A provider's way back to its `ib_device`.
 
-use crate::net::NetDevice;
 use crate::sys;
 use crate::text::Text;
 use crate::verbs::{ah::Address, Upcall};
@@ -11,7 +10,6 @@ use core::sync::atomic::{AtomicBool, Ordering};
 use kernel::error::from_err_ptr;
 use kernel::prelude::*;
 use kernel::str::BStr;
-use kernel::sync::aref::ARef;
 use kernel::sync::Arc;
 
 /// The name of a device at one moment.
@@ -35,12 +33,6 @@ impl Handle {
             .as_ref()
             .and_then(|bytes| bytes.split(|&byte| byte == 0).next());
         Name::new(fmt!("{}", BStr::from_bytes(name.unwrap_or_default())))
-    }
-
-    /// The network device under the port.
-    pub fn netdev(&self) -> Option<ARef<NetDevice>> {
-        // SAFETY: The device is live.
-        self.while_registered(|device| unsafe { super::operations::netdev(device) }.ok())?
     }
 
     /// The address of `destination` as seen from an entry of the GID table.

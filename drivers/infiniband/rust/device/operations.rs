@@ -15,8 +15,9 @@ use kernel::types::Opaque;
 
 /// # Safety
 ///
-/// `device` must be live.
-pub(super) unsafe fn netdev(device: *mut sys::ib_device) -> Result<ARef<NetDevice>> {
+/// `device` must be live. The core's lock is not safe against softirqs, so the caller must hold no
+/// lock that one takes.
+unsafe fn netdev(device: *mut sys::ib_device) -> Result<ARef<NetDevice>> {
     // SAFETY: By the requirement above.
     let netdev = NonNull::new(unsafe { sys::ib_device_get_netdev(device, 1) }).ok_or(ENODEV)?;
     // SAFETY: The core took a reference for us.

@@ -74,7 +74,7 @@ impl Device {
             packet_bytes: Quota::default(),
             counters: PortCounters::new()?,
             log_limit <- RateLimit::new(c"rdma_rxe", 5, 50),
-            mtu: AtomicU32::new(attributes::mtu(netdev.mtu())),
+            mtu: AtomicU32::new(0),
             system_image_guid: AtomicU64::new(guid),
             port_capabilities: AtomicU32::new(rdma::abi::IB_PORT_CM_SUP),
             qkey_violations_forgiven: AtomicU64::new(0),
@@ -83,10 +83,9 @@ impl Device {
         device
             .port
             .populate(shared.network.open(netdev, device.clone())?);
-        new.register(device.clone(), guid)?;
-        // Until now the device could not look at its netdev.
-        device.link_changed();
-        Ok(())
+        // From here on the port reports changes.
+        device.link_changed(netdev.mtu());
+        new.register(device, guid)
     }
 
     pub(crate) fn port(&self) -> Result<&Arc<Port>> {

@@ -54,7 +54,7 @@ pub(crate) trait Upper: Counters + Send + Sync {
     fn path_changed(&self, qpn: u32);
 
     /// The port's netdev changed its state or MTU. Runs under RTNL; must not call this layer.
-    fn link_changed(&self);
+    fn link_changed(&self, mtu: u32);
 
     /// The port's netdev is being deleted or is leaving its namespace. Repeats until the port is
     /// closed. Runs under RTNL; must not call this layer.

@@ -44,11 +44,9 @@ impl Upper for Device {
         }
     }
 
-    fn link_changed(&self) {
-        if let Some(netdev) = self.handle.netdev() {
-            self.mtu
-                .store(super::attributes::mtu(netdev.mtu()), Ordering::Relaxed);
-        }
+    fn link_changed(&self, mtu: u32) {
+        self.mtu
+            .store(super::attributes::mtu(mtu), Ordering::Relaxed);
     }
 
     fn link_removed(&self) {

@@ -239,7 +239,7 @@ impl Attachment {
             upper.count(Count::LinkDowned, 1);
         }
         match event {
-            DeviceEvent::State | DeviceEvent::Mtu => upper.link_changed(),
+            DeviceEvent::State | DeviceEvent::Mtu => upper.link_changed(self.device.mtu()),
             DeviceEvent::Address => {}
             DeviceEvent::Unregister => {
                 self.lease = None;
