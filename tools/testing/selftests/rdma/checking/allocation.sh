@@ -22,7 +22,7 @@ link_is_added_whole_or_not_at_all() {
 		inject failslab probability=0
 		space=$((space - $(<$DEBUGFS/failslab/space)))
 		[[ ! -e /sys/class/infiniband/attempt ]] || rdma link del attempt
-		expect_eq "the sockets on port 4791" "$(ss -Hlun 'sport = :4791')" ""
+		[[ $(</proc/net/udp) != *:12B7\ * ]] || fail "port 4791 is still open"
 	done
 	echo "$refusals refusals"
 	((refusals > 5))
@@ -30,8 +30,8 @@ link_is_added_whole_or_not_at_all() {
 
 # This must come first: pages for packets are kept once they have been had.
 no_pages_for_packets() {
-	inject fail_page_alloc times=6 probability=100
-	defer inject fail_page_alloc probability=0
+	inject fail_page_alloc ignore-gfp-wait=Y times=6 probability=100
+	defer inject fail_page_alloc ignore-gfp-wait=N probability=0
 	raises a send_no_memory traffic --ops write "$RDMA_A" "$RDMA_B"
 }
 
@@ -45,13 +45,19 @@ one_in_twenty() {
 	raises a send_no_memory expect_flow_to_go_on
 }
 
-# Deep enough for the driver's own allocations, but not for all of the RDMA core's.
-aim_at_driver 10
-test_case "rdma link add" link_is_added_whole_or_not_at_all
+# kmemleak reports its own failed allocations under a lock that the virtio console needs,
+# to which lockdep objects. The log still gets every message.
+dmesg --console-level crit
+defer dmesg --console-level info
 two_hosts
+# Deep enough for the driver's own allocations, but not for all of the network stack's.
+aim_at_driver 10
 test_case "no pages for packets" no_pages_for_packets
 test_program "two devices" allocation
 test_program "one device" env "RDMA_B=$RDMA_A" allocation -t connection_loses_nothing \
 	-t connection_on_paged_memory_loses_nothing -t datagram_arrives_or_is_counted
 aim_at_driver 32
 test_case "one in twenty, in the network stack too" one_in_twenty
+# Nor here for the hundreds that the RDMA core makes for sysfs.
+aim_at_driver 7
+test_case "rdma link add" link_is_added_whole_or_not_at_all
