@@ -6,7 +6,7 @@
 //! [`Path`] in a [`Train`], and come up as a [`Delivery`]. All that this layer knows of the rest of
 //! the driver is [`Upper`].
 //!
-//! A GID is an [`Ipv6Addr`](core::net::Ipv6Addr), IPv4-mapped for IPv4.
+//! A GID is an [`Ipv6Addr`], IPv4-mapped for IPv4.
 
 mod count;
 mod delivery;
