@@ -48,6 +48,25 @@ static bool fail_nth(int nth)
 		CHECK(failures);					\
 	} while (0)
 
+/* By the old command: after the new one fails, the core of Linux 7.3 leaks the caller's task. */
+static bool open_and_close(const struct ibv_device *device)
+{
+	struct ib_uverbs_get_context_resp response;
+	struct ib_uverbs_get_context command = { (uintptr_t)&response };
+	struct ibv_context context;
+	char path[PATH_MAX];
+	bool opened;
+
+	snprintf(path, sizeof(path), "/dev/infiniband/%s", device->dev_name);
+	context.cmd_fd = open(path, O_RDWR);
+	opened = !try_command(&context, IB_USER_VERBS_CMD_GET_CONTEXT, &command, sizeof(command),
+			      sizeof(response));
+	if (opened)
+		close(response.async_fd);
+	close(context.cmd_fd);
+	return opened;
+}
+
 /* An object that a failed verb left behind would hold its domain or CQ. */
 TEST(objects_are_made_whole_or_not_at_all)
 {
@@ -60,7 +79,7 @@ TEST(objects_are_made_whole_or_not_at_all)
 	struct ibv_cq *cq = ibv_create_cq(context, 1, NULL, NULL, 0);
 
 	qp_init.send_cq = qp_init.recv_cq = cq;
-	SWEEP(made = ibv_open_device(context->device), !ibv_close_device(made), true);
+	SWEEP(open_and_close(context->device), true, true);
 	SWEEP(made = ibv_alloc_pd(context), !ibv_dealloc_pd(made), true);
 	SWEEP(made = ibv_create_cq(context, 1, NULL, NULL, 0), !ibv_destroy_cq(made), true);
 	SWEEP(made = ibv_create_srq(pd, &srq_init), !ibv_destroy_srq(made), true);
@@ -110,12 +129,12 @@ static bool resize_cq(struct ibv_cq *cq)
 static bool resize_srq(struct ibv_srq *srq)
 {
 	uint64_t response[2];
-	struct {
-		struct ib_uverbs_modify_srq common;
-		uint64_t response;
-	} command = { { srq->handle, IBV_SRQ_MAX_WR, 100, 0 }, (uintptr_t)response };
+	struct ib_uverbs_modify_srq common = { srq->handle, IBV_SRQ_MAX_WR, 100, 0 };
+	uint64_t address = (uintptr_t)response;
+	uint8_t command[sizeof(common) + sizeof(address)];
 
-	return !try_command(srq->context, IB_USER_VERBS_CMD_MODIFY_SRQ, &command, sizeof(command),
+	memcpy(mempcpy(command, &common, sizeof(common)), &address, sizeof(address));
+	return !try_command(srq->context, IB_USER_VERBS_CMD_MODIFY_SRQ, command, sizeof(command),
 			    0);
 }
 

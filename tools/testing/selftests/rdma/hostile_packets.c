@@ -20,8 +20,9 @@ static struct side *victim;
 static struct forger peer;
 
 #define ADDRESS(offset) ((uintptr_t)victim->buffer + (offset))
-#define AT(address) (uint64_t)(address) >> 32, (uint32_t)(address), victim->mr->rkey
-#define RETH(offset, length) WORDS(AT(ADDRESS(offset)), length)
+#define AT(address, ...) \
+	WORDS((uint64_t)(address) >> 32, (uint32_t)(address), victim->mr->rkey, __VA_ARGS__)
+#define RETH(offset, length) AT(ADDRESS(offset), length)
 
 static void connect_victim(void)
 {
@@ -94,7 +95,7 @@ TEST(duplicate_is_answered_but_not_carried_out)
 		FORGE(&peer, WRITE_ONLY, PSN, true, RETH(0, 1), .length = 1, .fill = 9));
 	expect_reply(ACK, PSN, ACKED);
 	for (int copy = 0; copy < 2; copy++) {
-		FORGE(&peer, FETCH_ADD, PSN + 1, true, WORDS(AT(ADDRESS(0)), 0, 1, 0, 0));
+		FORGE(&peer, FETCH_ADD, PSN + 1, true, AT(ADDRESS(0), 0, 1, 0, 0));
 		CHECK_EQ(expect_reply(ATOMIC_ACK, PSN + 1, ACKED), 7);
 	}
 	CHECK_EQ(*word_at(victim, 0), 8);
@@ -131,8 +132,8 @@ TEST(invalid_requests_are_naked)
 		{ WRITE_ONLY, RETH(0, MTU + 4), .length = MTU + 4 },
 		{ READ, RETH(0, 8), .length = 8 },
 		{ READ, RETH(0, UINT32_MAX) },
-		{ FETCH_ADD, WORDS(AT(ADDRESS(4)), 0, 1, 0, 0) },
-		{ ATOMIC_WRITE, WORDS(AT(ADDRESS(0)), 4, 1, 1) },
+		{ FETCH_ADD, AT(ADDRESS(4), 0, 1, 0, 0) },
+		{ ATOMIC_WRITE, AT(ADDRESS(0), 4, 1, 1) },
 	};
 
 	check_refused(packets, ARRAY_SIZE(packets), INVALID_REQUEST, "invalid_request_err");
@@ -146,13 +147,14 @@ TEST(ranges_outside_the_region_are_naked)
 		{ WRITE_ONLY, RETH(SIZE - 7, 8), .length = 8 },
 		{ WRITE_ONLY, RETH(1ULL << 32, 8), .length = 8 },
 		{ WRITE_ONLY, RETH(1ULL << 63, 8), .length = 8 },
-		{ WRITE_ONLY, WORDS(AT(UINT64_MAX - 3), 8), .length = 8 },
+		{ WRITE_ONLY, AT(UINT64_MAX - 3, 8), .length = 8 },
 		{ WRITE_FIRST, RETH(0, 0x80000000), .length = MTU },
 		{ READ, RETH(8, 0x7ffffffc) },
-		{ READ, WORDS(AT(UINT64_MAX), 0x80000000) },
-		{ COMPARE_SWAP, WORDS(AT(ADDRESS(SIZE)), 1, 1, 0, 0) },
-		{ ATOMIC_WRITE, WORDS(AT(UINT64_MAX - 7), 8, 1, 1) },
-		{ FLUSH, WORDS(IBV_FLUSH_GLOBAL, AT(ADDRESS(8)), UINT32_MAX) },
+		{ READ, AT(UINT64_MAX, 0x80000000) },
+		{ COMPARE_SWAP, AT(ADDRESS(SIZE), 1, 1, 0, 0) },
+		{ ATOMIC_WRITE, AT(UINT64_MAX - 7, 8, 1, 1) },
+		{ FLUSH, WORDS(IBV_FLUSH_GLOBAL, ADDRESS(8) >> 32, ADDRESS(8), victim->mr->rkey,
+			       UINT32_MAX) },
 	};
 
 	check_refused(packets, ARRAY_SIZE(packets), ACCESS_ERROR, "remote_access_err");
@@ -230,7 +232,7 @@ static struct packet any_packet(uint32_t psn)
 		.asks = random_word() & 1,
 		.length = PICK(MTU, MTU, 8, 0, 0, random_word() % 1200),
 		.fill = 0xee,
-		WORDS(AT(address), length, 1, 2, 3),
+		AT(address, length, 1, 2, 3),
 	};
 
 	if (packet.opcode > READ && packet.opcode <= ATOMIC_ACK)

@@ -58,7 +58,7 @@ static void scribble(struct ring *ring)
 		ring->header->index_mask = ring->header->log2_elem_size = value;
 		break;
 	default:
-		((volatile uint32_t *)ring->header)[random_word() % words] = value;
+		((uint32_t *)ring->header)[random_word() % words] = value;
 	}
 }
 

@@ -30,7 +30,7 @@ pub fn attributes(bytes: &[u8]) {
 fn modify_anyhow(input: &mut Input<'_>, end: &mut Endpoint) {
     use State::*;
     let present = input.word();
-    let mut bits = (0..).map(|bit| present >> bit & 1 == 1);
+    let mut bits = (0..).map(|bit| (present >> bit) & 1 == 1);
     let mut maybe = |value: u32| bits.next().unwrap().then_some(value);
     let mut small = || maybe(input.byte().into()).map(|value| value as u8);
     let (timeout, retry_count, rnr_retry) = (small(), small(), small());

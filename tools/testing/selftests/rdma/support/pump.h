@@ -19,7 +19,7 @@ struct pump {
 	pthread_t thread;
 	atomic_bool stopping;
 	atomic_ulong completed;
-	_Atomic enum ibv_wc_status status;
+	atomic_int status;	/* of the last completion */
 };
 
 /* Returns once requests are completing. They must do so in order, and none may be missing. */
