@@ -5,7 +5,7 @@
 VM := tools/testing/vm
 SELFTESTS := tools/testing/selftests/rdma
 ENTER := $(VM)/enter
-CROSS := CC='clang --target=aarch64-linux-gnu --sysroot=/sysroot' LDFLAGS=-fuse-ld=lld
+CROSS := CC='clang -Wno-gnu --target=aarch64-linux-gnu --sysroot=/sysroot' LDFLAGS=-fuse-ld=lld
 JOBS := -j$(shell nproc)
 KBUILD := $(ENTER) make -s $(JOBS) -C /usr/src/kernel-build M=/ferroce MO=/ferroce/build/module \
 	CONFIG_DEBUG_INFO_BTF_MODULES=
