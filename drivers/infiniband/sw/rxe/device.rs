@@ -13,7 +13,7 @@ use crate::key::Key;
 use crate::limits::{Census, Quota, DEVICE_PACKET_BYTES};
 use crate::multicast::Groups;
 use crate::net::{Network, Port, Upper};
-use crate::qp::Qp;
+use crate::qp::{Qp, Rush};
 use core::sync::atomic::{AtomicU32, AtomicU64};
 use kernel::prelude::*;
 use kernel::sync::{Arc, SetOnce};
@@ -47,6 +47,7 @@ pub(crate) struct Device {
     pub(crate) census: Census,
     /// The memory of received packets that QPs hold.
     pub(crate) packet_bytes: Quota<DEVICE_PACKET_BYTES>,
+    pub(crate) rush: Rush,
     pub(crate) counters: PortCounters,
     #[pin]
     log_limit: RateLimit,
@@ -72,6 +73,7 @@ impl Device {
             groups <- Groups::new(),
             census: Census::default(),
             packet_bytes: Quota::default(),
+            rush: Rush::default(),
             counters: PortCounters::new()?,
             log_limit <- RateLimit::new(c"rdma_rxe", 5, 50),
             mtu: AtomicU32::new(0),

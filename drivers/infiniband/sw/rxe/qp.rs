@@ -18,6 +18,7 @@ mod run;
 mod send_queue;
 mod session;
 
+pub(crate) use load::Rush;
 pub(crate) use payload::Payload;
 pub(crate) use run::Signal;
 

@@ -5,7 +5,7 @@
 //! Running on the spot is quickest for one message. For a stream it is not: the poster waits for
 //! each request to cross the stack by itself, and sender and receiver may end up sharing a CPU.
 
-use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use core::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use rdma::timer;
 use roce::{wire::Headers, Nanos};
 
@@ -72,6 +72,33 @@ impl Stream {
     pub(super) fn is_flowing(&self) -> bool {
         let until = self.until.load(Relaxed);
         until != 0 && timer::now() < until
+    }
+}
+
+/// Evidence that long trains stream into a device, though no one QP may see enough of them.
+///
+/// CPUs may overwrite each other's evidence, which only delays the verdict.
+#[derive(Default)]
+pub(crate) struct Rush {
+    last: AtomicU64,
+    score: AtomicU32,
+}
+
+impl Rush {
+    /// Notes a train, and says whether it is part of a stream.
+    #[inline]
+    pub(super) fn takes_in(&self, packets: u64) -> bool {
+        if packets < LONG_RUN.into() {
+            return false;
+        }
+        let now = timer::now();
+        let score = match now.saturating_sub(self.last.load(Relaxed)) > PAUSE {
+            true => 0,
+            false => self.score.load(Relaxed).saturating_add(1),
+        };
+        self.last.store(now, Relaxed);
+        self.score.store(score, Relaxed);
+        score >= STREAM.into()
     }
 }
 

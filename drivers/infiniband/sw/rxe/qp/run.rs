@@ -158,7 +158,7 @@ impl Qp {
 
     /// Gives the QP packets, in a softirq.
     pub(crate) fn deliver(self: &Arc<Self>, payload: Payload) {
-        if self.load.incoming.is_flowing() {
+        if self.load.incoming.is_flowing() || self.device().rush.takes_in(payload.packets()) {
             self.enqueue(payload);
             return self.kick(Signal::Work);
         }
