@@ -249,7 +249,7 @@ fn early_packets_of_a_peer_that_has_gone_are_let_go() {
 #[test]
 fn a_stream_of_unwatched_requests_shares_acks() {
     for peer in [OURS, C] {
-        for (pause, acks) in [(100 * US, 8), (2 * MS, 100)] {
+        for (pause, acks) in [(100 * US, 5), (2 * MS, 100)] {
             let mut world = World::new(0, [OURS, peer], &settings());
             let [local, remote] = crate::buffers(&mut world, 64);
             for _ in 0..100 {
