@@ -145,6 +145,10 @@ iser() {
 	put "$group/attrib/generate_node_acls" 1
 	put "$group/attrib/demo_mode_write_protect" 0
 	put "$group/enable" 1
+	# The tree's own files there are closed to a guest that an ordinary user started.
+	mount -t tmpfs tmpfs /etc/iscsi
+	defer umount --lazy /etc/iscsi
+	put /etc/iscsi/iscsid.conf "node.startup = manual"
 	put /etc/iscsi/initiatorname.iscsi "InitiatorName=$name-initiator"
 	mkdir -p /run/lock
 	spawn init setsid iscsid --foreground
