@@ -282,6 +282,12 @@ impl Qp {
         self.state == State::Rts && self.requester.is_well_fed()
     }
 
+    /// Whether a packet of its requests, or of their responses, has been lost lately.
+    #[inline]
+    pub fn is_lossy(&self, now: Nanos) -> bool {
+        self.requester.is_lossy(now)
+    }
+
     /// Like [`Qp::advance`], but sends nothing new while it [can coast](Qp::can_coast).
     #[inline]
     pub fn coast<H: Host>(&mut self, now: Nanos, budget: u32, host: &mut H) -> Progress {

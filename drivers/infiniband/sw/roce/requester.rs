@@ -144,6 +144,11 @@ impl Requester {
         self.next.since(self.oldest)
     }
 
+    #[inline]
+    pub(crate) fn is_lossy(&self, now: Nanos) -> bool {
+        self.timer.is_lossy(now)
+    }
+
     /// Whether more than a burst is in flight, so that an ACK will come before the path is idle.
     #[inline]
     pub(crate) fn is_well_fed(&self) -> bool {

@@ -206,8 +206,10 @@ impl Engine {
             self.timer_expiry = None;
         }
         let now = timer::now();
-        // Bulk is sent from the doorbell, or failing that from a worker, never from a softirq.
-        let leaves_sending = !turn.may_sleep && qp.load.outgoing.is_flowing();
+        // Bulk is sent from the doorbell, or failing that from a worker, not from a softirq.
+        // But losses leave a window too small to cover the wait for either.
+        let leaves_sending =
+            !turn.may_sleep && qp.load.outgoing.is_flowing() && !self.transport.is_lossy(now);
         let (outcome, again) = self.with_session(qp, turn, |transport, session, received| {
             Self::heed(transport, session, signals);
             let fed = received.feed(transport, session, now);
