@@ -86,7 +86,8 @@ impl Envelope {
     /// The [`fragment`](Self::fragment) field of a datagram that must stay in one piece.
     pub const DONT_FRAGMENT: u16 = 0x4000;
 
-    /// The headers for `payload_len` bytes, with a valid IPv4 checksum and no UDP checksum.
+    /// The headers for `payload_len` bytes, without checksums.
+    #[inline]
     pub fn encode(&self, payload_len: usize) -> Headers {
         let mut headers = Headers {
             bytes: [0; Headers::MAX_LEN],
@@ -102,8 +103,6 @@ impl Envelope {
                 headers.put([self.hop_limit, PROTOCOL_UDP, 0, 0]);
                 headers.put(source.octets());
                 headers.put(destination.octets());
-                let checksum = !ones_complement_sum(&headers.bytes[..IPV4_LEN], 0);
-                headers.bytes[10..12].copy_from_slice(&checksum.to_be_bytes());
             }
             Addresses::V6(source, destination) => {
                 let class = u32::from(self.traffic_class) << 20;
@@ -166,9 +165,13 @@ impl Headers {
     /// The length for IPv6.
     pub const MAX_LEN: usize = IPV6_LEN + UDP_LEN;
 
-    /// The IP header alone.
-    #[inline]
-    pub fn ip(&self) -> &[u8] {
+    /// The IP header alone, with the checksum that the stack gives an IPv4 header.
+    pub fn finished_ip(&mut self) -> &[u8] {
+        if self.len == IPV4_LEN + UDP_LEN {
+            self.bytes[10..12].fill(0);
+            let checksum = !ones_complement_sum(&self.bytes[..IPV4_LEN], 0);
+            self.bytes[10..12].copy_from_slice(&checksum.to_be_bytes());
+        }
         &self.bytes[..self.len - UDP_LEN]
     }
 

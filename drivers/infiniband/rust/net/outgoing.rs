@@ -50,6 +50,7 @@ pub struct Outgoing {
 
 impl Outgoing {
     /// Starts a packet whose first payload will have `segment_len` bytes.
+    #[inline]
     pub fn new(segment_len: usize) -> Result<Self> {
         if !(1..=MAX_LEN).contains(&segment_len) {
             return Err(EINVAL);
@@ -140,9 +141,11 @@ impl Outgoing {
             return Err(EINVAL);
         }
         let net = route.namespace().ok_or(ENODEV)?;
-        self.attach_pending();
-        // Softirqs run inside the stack, and may want these pages for their own packets.
-        self.pages = None;
+        if self.pages.is_some() {
+            self.attach_pending();
+            // Softirqs run inside the stack, and may want these pages for their own packets.
+            self.pages = None;
+        }
         let skb = core::mem::ManuallyDrop::new(self.skb.take().ok_or(EINVAL)?);
         let skb = skb.0.as_ptr();
 
@@ -178,6 +181,7 @@ impl Outgoing {
         }
     }
 
+    #[inline]
     fn inline_room(&mut self) -> Option<&mut [u8]> {
         let skb = self.skb.as_ref()?.0.as_ptr();
         // SAFETY: The packet is empty and ours, and has this room by the type invariant.

@@ -111,11 +111,16 @@ impl<T: Send + Sync + 'static> Table<T> {
     /// The object published under `number`.
     #[inline]
     pub fn get(&self, number: u32) -> Option<Arc<T>> {
-        let _reading = rcu::read_lock();
+        self.find(number, &rcu::read_lock()).cloned()
+    }
+
+    /// The same, for as long as a read-side section lasts.
+    #[inline]
+    pub fn find<'a>(&'a self, number: u32, _reading: &'a rcu::Guard) -> Option<&'a Arc<T>> {
         // SAFETY: The array is initialised.
         let entry = unsafe { sys::xa_load(self.array.get(), number as usize) };
         // SAFETY: An entry is null or a node, which is not freed before the section ends.
-        unsafe { entry.cast::<Node<Arc<T>>>().as_ref() }.map(|node| node.value.clone())
+        unsafe { entry.cast::<Node<Arc<T>>>().as_ref() }.map(|node| &node.value)
     }
 }
 

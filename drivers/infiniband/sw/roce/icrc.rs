@@ -67,13 +67,19 @@ static VARIANT: Table = Table::new(-(VARIANT_BYTE as i32));
 /// The CRC register after the eight bytes of ones that stand for InfiniBand's local route header.
 const START: u32 = shift(shift(0, 4) ^ u32::MAX, 4);
 
-fn absorb(mut crc: u32, mut bytes: &[u8]) -> u32 {
+/// Up to this length, [`absorb`] is done before the vector unit could be made ready.
+pub const SHORT: usize = 64;
+
+/// Continues `crc` over `bytes`, as `crc32_le` does.
+#[inline]
+pub fn absorb(mut crc: u32, mut bytes: &[u8]) -> u32 {
     while let Some((word, rest)) = bytes.split_first_chunk() {
         let [a, b, c, d] = (crc ^ u32::from_le_bytes(*word)).to_le_bytes();
         crc = WORD[0].get(a) ^ WORD[1].get(b) ^ WORD[2].get(c) ^ WORD[3].get(d);
         bytes = rest;
     }
-    crc
+    let step = |crc: u32, byte: &u8| (crc >> 8) ^ WORD[3].get(crc as u8 ^ byte);
+    bytes.iter().fold(crc, step)
 }
 
 /// The CRC of the masked IP and UDP headers of all packets of one flow and one length.
@@ -87,6 +93,7 @@ pub struct Prefix {
 impl Prefix {
     /// For unfragmented IPv4 packets without options whose UDP payload, ICRC included, is
     /// `packet_len` bytes long. `flags` is the header's flags and offset field: 0x4000 for DF.
+    #[inline]
     pub fn ipv4(
         source: &[u8; 4],
         destination: &[u8; 4],
@@ -121,6 +128,7 @@ impl Prefix {
         }
     }
 
+    #[inline]
     fn crc(ip: [&[u8]; 3], source_port: u16, udp_len: u16) -> u32 {
         let [s0, s1] = source_port.to_be_bytes();
         let [d0, d1] = UDP_PORT.to_be_bytes();

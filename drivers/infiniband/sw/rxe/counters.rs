@@ -115,8 +115,23 @@ impl PortCounters {
         })
     }
 
+    /// The set of this CPU. A task that moves may keep using it: that is slower, and no less right.
+    #[inline]
+    fn nearest(&self) -> Option<&Set> {
+        self.per_cpu.get(CpuId::current().as_u32() as usize)
+    }
+
+    /// Where a QP counts, in `bound` too if it has such a set.
+    #[inline]
+    pub(crate) fn for_qp<'a>(&'a self, bound: Option<&'a Set>) -> QpCounters<'a> {
+        QpCounters {
+            port: self.nearest(),
+            bound: bound.map(|set| [set, &self.in_bound_sets]),
+        }
+    }
+
     pub(crate) fn add(&self, counter: impl Counter, amount: u64) {
-        if let Some(set) = self.per_cpu.get(CpuId::current().as_u32() as usize) {
+        if let Some(set) = self.nearest() {
             set.add(counter.index(), amount);
         }
     }
@@ -142,16 +157,18 @@ impl PortCounters {
 
 /// Where one QP counts.
 pub(crate) struct QpCounters<'a> {
-    pub(crate) port: &'a PortCounters,
-    pub(crate) bound: Option<&'a Set>,
+    port: Option<&'a Set>,
+    bound: Option<[&'a Set; 2]>,
 }
 
 impl QpCounters<'_> {
+    #[inline]
     pub(crate) fn add(&self, counter: impl Counter, amount: u64) {
-        self.port.add(counter, amount);
-        if let Some(set) = self.bound {
+        if let Some(set) = self.port {
             set.add(counter.index(), amount);
-            self.port.in_bound_sets.add(counter.index(), amount);
+        }
+        if let Some(sets) = self.bound {
+            sets.iter().for_each(|set| set.add(counter.index(), amount));
         }
     }
 }

@@ -30,7 +30,7 @@ pub(crate) use trouble::{Failure, Trouble};
 
 use core::net::{IpAddr, Ipv6Addr};
 use kernel::prelude::*;
-use kernel::sync::Arc;
+use kernel::sync::{rcu, Arc};
 use rdma::net::{Addresses, Envelope, NetDevice, Notifier, UdpPort};
 use registry::Registry;
 use roce::icrc::Prefix;
@@ -45,10 +45,10 @@ pub(crate) trait Upper: Counters + Send + Sync {
     fn has_qp(&self, qpn: u32) -> bool;
 
     /// Takes packets for QP `qpn`, in a softirq.
-    fn receive(&self, qpn: u32, delivery: Delivery);
+    fn receive(&self, qpn: u32, delivery: Delivery, reading: &rcu::Guard);
 
     /// Takes packets for a multicast group, which the device may not have joined, in a softirq.
-    fn receive_multicast(&self, delivery: Delivery);
+    fn receive_multicast(&self, delivery: Delivery, reading: &rcu::Guard);
 
     /// The [stalled](Path::stalled) path of QP `qpn` has changed and may work now. Must not sleep.
     fn path_changed(&self, qpn: u32);
@@ -108,8 +108,8 @@ fn gid(address: IpAddr) -> Ipv6Addr {
 /// An IPv4 header takes the second half, after zeros (annex A17.4.5.2).
 fn grh(envelope: &Envelope, packet_len: usize) -> Grh {
     let mut grh = [0; GRH_LEN as usize];
-    let headers = envelope.encode(packet_len);
-    let backwards = grh.iter_mut().rev().zip(headers.ip().iter().rev());
+    let mut headers = envelope.encode(packet_len);
+    let backwards = grh.iter_mut().rev().zip(headers.finished_ip().iter().rev());
     backwards.for_each(|(to, from)| *to = *from);
     grh
 }

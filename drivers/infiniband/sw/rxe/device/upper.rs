@@ -7,6 +7,7 @@ use crate::counters::Count;
 use crate::net::{self, Delivery, Upper};
 use crate::qp::{Payload, Signal};
 use core::sync::atomic::Ordering;
+use kernel::sync::rcu;
 
 impl net::Counters for Device {
     fn count(&self, count: net::Count, amount: u64) {
@@ -19,18 +20,18 @@ impl Upper for Device {
         self.qps.get(qpn).is_some()
     }
 
-    fn receive(&self, qpn: u32, delivery: Delivery) {
-        match self.qps.get(qpn) {
+    fn receive(&self, qpn: u32, delivery: Delivery, reading: &rcu::Guard) {
+        match self.qps.find(qpn, reading) {
             Some(qp) => qp.deliver(Payload::Wire(delivery)),
             None => self.counters.add(Count::NoQp, delivery.packets()),
         }
     }
 
-    fn receive_multicast(&self, delivery: Delivery) {
+    fn receive_multicast(&self, delivery: Delivery, reading: &rcu::Guard) {
         let members = self.groups.members(delivery.destination());
         if members
             .iter()
-            .map(|qpn| self.receive(qpn, delivery.clone()))
+            .map(|qpn| self.receive(qpn, delivery.clone(), reading))
             .count()
             == 0
         {

@@ -6,13 +6,15 @@ use super::{gid, icrc_prefix, Count, Counters, Grh};
 use core::net::Ipv6Addr;
 use rdma::net::{Arrival, Envelope, Incoming};
 use rdma::span::{Source, Target};
-use roce::icrc::{Prefix, VARIANT_BYTE};
+use roce::icrc::{self, Prefix, VARIANT_BYTE};
 use roce::wire::{Headers, Operation, ACK_REQUEST, BTH_LEN, ICRC_LEN, MAX_HEADERS_LEN};
 use roce::Psn;
 
 /// The CRC of any packet together with its own ICRC.
 const RESIDUE: u32 = 0xdebb_20e3;
 const ECN_CONGESTION: u8 = 3;
+
+kernel::static_assert!(MAX_HEADERS_LEN <= icrc::SHORT);
 
 /// A range of the bytes of an [`Incoming`].
 #[derive(Clone, Copy)]
@@ -154,6 +156,9 @@ impl Delivery {
         let qpn_of = |bytes: &Bytes<'_>| Some(Headers::destination_in(bytes.bth()?.0).get());
         let mut bytes = self.bytes();
         let qpn = qpn_of(&bytes);
+        if bytes.len <= self.segment_len as usize {
+            return (qpn, None);
+        }
         while bytes.len > 0 && qpn_of(&bytes) == qpn {
             bytes = bytes.skip(self.segment_len.max(1) as usize);
         }
@@ -347,7 +352,7 @@ impl Delivery {
     fn check(&mut self) -> Result<roce::wire::Parsed, Count> {
         let len = self.packet_len();
         let packet = Bytes::new(&self.incoming, self.start as usize, len);
-        let mut start = [0; MAX_HEADERS_LEN];
+        let mut start = [0; icrc::SHORT];
         packet.copy_to(0, Target::from(&mut start[..]));
         let parsed = Headers::parse(&start, len).map_err(|_| Count::RcvdMalformed)?;
         if self.payload.is_some() {
@@ -360,9 +365,13 @@ impl Delivery {
         };
         let fits = |id| {
             let seed = prefix.seed(id, start[VARIANT_BYTE]);
+            let is_right = match start.get(..len) {
+                Some(whole) => icrc::absorb(seed, whole) == RESIDUE,
+                None => packet.has_icrc(seed),
+            };
             // See `super::flush`.
             let first_pass = || packet.part(0, len.saturating_sub(ICRC_LEN)).crc32(seed);
-            packet.has_icrc(seed)
+            is_right
                 || (parsed.headers.operation == Operation::Flush && packet.has_icrc(first_pass()))
         };
         if !fits(self.envelope.id) {

@@ -57,13 +57,13 @@ impl Table {
         while let Some(mut run) = rest {
             let destination = run.destination().to_canonical();
             if destination.is_multicast() {
-                return on_link().for_each(|upper| upper.receive_multicast(run.clone()));
+                return on_link().for_each(|upper| upper.receive_multicast(run.clone(), reading));
             }
             let qpn;
             (qpn, rest) = run.split_run();
             let port = self.choose(interface, destination, qpn, reading);
             match (port.and_then(|port| port.upper(reading)), qpn) {
-                (Some(upper), Some(qpn)) => upper.receive(qpn, run),
+                (Some(upper), Some(qpn)) => upper.receive(qpn, run, reading),
                 (Some(upper), None) => upper.count(Count::RcvdMalformed, run.packets()),
                 (None, _) => {
                     on_link().for_each(|upper| upper.count(Count::RcvdUnknownGid, run.packets()));

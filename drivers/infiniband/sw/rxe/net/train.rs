@@ -9,9 +9,9 @@ use core::convert::Infallible;
 use core::sync::atomic::Ordering::Relaxed;
 use kernel::prelude::*;
 use kernel::sync::{rcu, Arc};
-use rdma::net::{Envelope, Outgoing};
+use rdma::net::{Envelope, Outgoing, Route};
 use rdma::span::{Source, Target};
-use roce::icrc::Prefix;
+use roce::icrc::{self, Prefix};
 use roce::wire::{padding, ICRC_LEN};
 use roce::Psn;
 
@@ -47,18 +47,36 @@ struct Open {
     packet_len: usize,
     prefix: Prefix,
     first: Option<Identity>,
-    extensible: bool,
 }
 
 impl Open {
     #[inline]
     fn takes(&self, path: &Path, source_port: u16, packet_len: usize) -> bool {
-        self.extensible
-            && Arc::ptr_eq(&self.peer, &path.peer)
+        Arc::ptr_eq(&self.peer, &path.peer)
             && self.envelope.source_port == source_port
             && self.envelope.hop_limit == path.hop_limit
             && self.envelope.flow_label == path.flow_label
             && self.outgoing.accepts(packet_len)
+            && (self.outgoing.segments() != 1 || self.may_grow(path))
+    }
+
+    /// Whether a second packet may join the first. A lone packet is spared this look at the route.
+    fn may_grow(&self, path: &Path) -> bool {
+        let reading = rcu::read_lock();
+        let suits = |route: Route<'_>| !route.is_transformed() && self.check_mtu(route).is_ok();
+        path.allows_trains() && (self.peer.route(&reading, &*self.peer.local.port)).is_ok_and(suits)
+    }
+
+    #[inline]
+    fn check_mtu(&self, route: Route<'_>) -> Result<(), Trouble> {
+        let headers_len = self.envelope.addresses.headers_len();
+        let (needed, mtu) = (
+            self.packet_len.saturating_add(headers_len) as u32,
+            route.mtu(),
+        );
+        (needed <= mtu)
+            .then_some(())
+            .ok_or(Trouble::TooBig { needed, mtu })
     }
 }
 
@@ -195,13 +213,6 @@ impl<'a> Train<'a> {
         first: Option<Identity>,
     ) -> Result<bool, Trouble> {
         let envelope = path.envelope(source_port)?;
-        let reading = rcu::read_lock();
-        let route = path.peer.route(&reading, self.counters)?;
-        let needed = packet_len.saturating_add(envelope.addresses.headers_len()) as u32;
-        let mtu = route.mtu();
-        if needed > mtu {
-            return Err(Trouble::TooBig { needed, mtu });
-        }
         let Ok(outgoing) = Outgoing::new(packet_len) else {
             return Ok(false);
         };
@@ -212,7 +223,6 @@ impl<'a> Train<'a> {
             outgoing,
             packet_len,
             first,
-            extensible: path.allows_trains() && !route.is_transformed(),
         });
         Ok(true)
     }
@@ -221,19 +231,16 @@ impl<'a> Train<'a> {
         let Some(open) = self.open.take().filter(|open| open.outgoing.segments() > 0) else {
             return;
         };
-        let Open {
-            peer,
-            envelope,
-            outgoing,
-            ..
-        } = open;
-        let packets = outgoing.segments() as u64;
-        let headers = packets.saturating_mul(envelope.addresses.headers_len() as u64);
-        let bytes = headers.saturating_add(outgoing.payload_len() as u64);
+        let packets = open.outgoing.segments() as u64;
+        let headers = packets.saturating_mul(open.envelope.addresses.headers_len() as u64);
+        let bytes = headers.saturating_add(open.outgoing.payload_len() as u64);
 
         let reading = rcu::read_lock();
-        let sent = peer.route(&reading, self.counters).and_then(|route| {
-            let sent = outgoing.send(route, &envelope, peer.vouch(route, self.counters));
+        let route = open.peer.route(&reading, self.counters);
+        let route = route.and_then(|route| open.check_mtu(route).map(|()| route));
+        let (peer, envelope) = (&open.peer, &open.envelope);
+        let sent = route.and_then(|route| {
+            let sent = (open.outgoing).send(route, envelope, peer.vouch(route, self.counters));
             peer.set_filtered(sent == Err(EPERM));
             match sent {
                 Ok(()) => Ok(true),
@@ -274,7 +281,10 @@ fn seal<const PASSES: u8>(packet: &mut [u8], padding_at: usize, prefix: Prefix, 
             .skip(padding_at)
             .for_each(|byte| *byte = 0);
         *icrc = prefix.icrc(id, covered, |seed, bytes| {
-            (0..PASSES).fold(seed, |crc, _| Source::from(bytes).crc32(crc))
+            (0..PASSES).fold(seed, |crc, _| match bytes.len() <= icrc::SHORT {
+                true => icrc::absorb(crc, bytes),
+                false => Source::from(bytes).crc32(crc),
+            })
         });
     }
 }

@@ -9,7 +9,7 @@ use super::run::{Signal, Turn};
 use super::send_queue::SendQueue;
 use super::session::Session;
 use super::{Payload, Qp};
-use crate::counters::{Count, QpCounters, Set};
+use crate::counters::{Count, Set};
 use crate::cq::Cq;
 use crate::key::Key;
 use crate::pd::Pd;
@@ -166,10 +166,7 @@ impl Engine {
         turn: &mut Turn,
         work: impl FnOnce(&mut roce::Qp, &mut Session<'_>, &mut Received) -> R,
     ) -> (R, bool) {
-        let counters = QpCounters {
-            port: &qp.device().counters,
-            bound: self.bound_counters.as_deref(),
-        };
+        let counters = qp.device().counters.for_qp(self.bound_counters.as_deref());
         let mut session = Session::new(qp, &mut self.resources, &counters, turn);
         let result = work(&mut self.transport, &mut session, &mut self.received);
         let disturbed = session.finish(&mut self.transport);

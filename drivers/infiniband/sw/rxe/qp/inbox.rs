@@ -11,13 +11,25 @@ use kernel::sync::Arc;
 use rdma::new_bh_lock;
 use rdma::sync::BhLock;
 
-struct Node {
+struct Letter {
     payload: Payload,
     cost: u32,
+}
+
+struct Node {
+    letter: Letter,
     next: Stack,
 }
 
 type Stack = Option<KBox<Node>>;
+
+#[derive(Default)]
+struct Arrivals {
+    /// Mostly the only one, and it takes no allocation.
+    oldest: Option<Letter>,
+    /// Newest first.
+    others: Stack,
+}
 
 /// Packets that the owner has collected, oldest first. Empty it with [`Inbox::clear`].
 #[derive(Default)]
@@ -26,9 +38,8 @@ pub(super) struct Backlog(Stack);
 #[pin_data]
 pub(super) struct Inbox {
     pub(super) device: Arc<Device>,
-    /// Newest first.
     #[pin]
-    arrivals: BhLock<Stack>,
+    arrivals: BhLock<Arrivals>,
     /// Lets the owner skip the lock. Whoever sets it signals the owner afterwards.
     has_arrivals: AtomicBool,
     bytes: Quota<QP_PACKET_BYTES>,
@@ -38,7 +49,7 @@ impl Inbox {
     pub(super) fn new(device: Arc<Device>) -> impl PinInit<Self> {
         pin_init!(Self {
             device,
-            arrivals <- new_bh_lock!(None),
+            arrivals <- new_bh_lock!(Arrivals::default()),
             has_arrivals: AtomicBool::new(false),
             bytes: Quota::default(),
         })
@@ -64,20 +75,20 @@ impl Inbox {
     /// Adds `payload`, unless there is no room.
     pub(super) fn push(&self, payload: Payload) -> bool {
         let cost = payload.cost();
-        let node = KBox::new(
-            Node {
-                payload,
-                cost,
-                next: None,
-            },
-            GFP_ATOMIC | __GFP_NOWARN,
-        );
-        let Some(mut node) = node.ok().filter(|_| self.charge(cost)) else {
+        if !self.charge(cost) {
             return false;
-        };
+        }
+        let letter = Letter { payload, cost };
         let mut arrivals = self.arrivals.lock();
-        node.next = arrivals.take();
-        *arrivals = Some(node);
+        if arrivals.oldest.is_none() {
+            arrivals.oldest = Some(letter);
+        } else if let Ok(room) = KBox::new_uninit(GFP_ATOMIC | __GFP_NOWARN) {
+            let next = arrivals.others.take();
+            arrivals.others = Some(KBox::write(room, Node { letter, next }));
+        } else {
+            self.refund(cost);
+            return false;
+        }
         self.has_arrivals.store(true, Ordering::Relaxed);
         true
     }
@@ -89,21 +100,33 @@ impl Inbox {
 
     /// The oldest packets. For the owner only.
     pub(super) fn pop(&self, backlog: &mut Backlog) -> Option<Payload> {
-        if backlog.0.is_none() && self.has_arrivals.load(Ordering::Relaxed) {
-            let mut newest = {
-                let mut arrivals = self.arrivals.lock();
-                self.has_arrivals.store(false, Ordering::Relaxed);
-                arrivals.take()
-            };
-            while let Some(mut node) = newest {
-                newest = core::mem::replace(&mut node.next, backlog.0.take());
-                backlog.0 = Some(node);
+        let letter = match backlog.0.take().map(KBox::into_inner) {
+            Some(Node { letter, next }) => {
+                backlog.0 = next;
+                letter
             }
+            None => self.collect(backlog)?,
+        };
+        self.refund(letter.cost);
+        Some(letter.payload)
+    }
+
+    /// Returns the oldest arrival, and puts the others in the empty `backlog`.
+    #[inline]
+    fn collect(&self, backlog: &mut Backlog) -> Option<Letter> {
+        if !self.has_arrivals.load(Ordering::Relaxed) {
+            return None;
         }
-        let node = KBox::into_inner(backlog.0.take()?);
-        backlog.0 = node.next;
-        self.refund(node.cost);
-        Some(node.payload)
+        let Arrivals { oldest, mut others } = {
+            let mut arrivals = self.arrivals.lock();
+            self.has_arrivals.store(false, Ordering::Relaxed);
+            core::mem::take(&mut *arrivals)
+        };
+        while let Some(mut node) = others {
+            others = core::mem::replace(&mut node.next, backlog.0.take());
+            backlog.0 = Some(node);
+        }
+        oldest
     }
 
     /// Drops everything, one packet at a time: dropping a whole list would recurse.

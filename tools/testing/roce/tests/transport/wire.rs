@@ -3,7 +3,7 @@
 //! Golden bytes. The whole packets, ICRC included, were made by scapy's RoCE layer.
 
 use roce::{
-    icrc::Prefix,
+    icrc::{self, Prefix},
     wire::{
         padding, Aeth, Credits, Extension, Headers, Malformed, Nak, Operation, RnrTimer, Service,
         Syndrome, MAX_HEADERS_LEN,
@@ -70,6 +70,15 @@ const CNP: &str = "4502003c000040004011b6abc0000201c0000202 c12312b70028f94f
 const SEND_V6: &str = "66a1234500201109 20010db8000000000000000000000001
     20010db8000000000000000000000002 c12312b700201f68
     04b0ffff0000001180abcdef 68656c6c6f000000 538cc63b";
+
+#[test]
+fn the_table_agrees_with_the_bitwise_crc_at_every_short_length() {
+    let bytes: Vec<u8> = (0..=icrc::SHORT).map(|at| (at * 37 + 11) as u8).collect();
+    for len in 0..=icrc::SHORT {
+        let (seed, bytes) = (0x1234_5678, &bytes[..len]);
+        assert_eq!(icrc::absorb(seed, bytes), crc32_le(seed, bytes), "{len}");
+    }
+}
 
 #[test]
 fn the_icrc_is_scapys() {
