@@ -142,11 +142,6 @@ impl NetDevice {
         }
     }
 
-    /// Whether the device is administratively up.
-    pub fn is_up(&self) -> bool {
-        self.flags() & sys::IFF_UP != 0
-    }
-
     /// Whether the device has been opened.
     #[inline]
     pub fn is_running(&self) -> bool {

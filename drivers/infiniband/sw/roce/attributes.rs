@@ -97,10 +97,6 @@ impl Access {
     pub const READ: Self = Self(1 << 2);
     /// Compare-and-swap and fetch-and-add.
     pub const ATOMIC: Self = Self(1 << 3);
-    /// FLUSH to global visibility.
-    pub const FLUSH_GLOBAL: Self = Self(1 << 8);
-    /// FLUSH to persistence.
-    pub const FLUSH_PERSISTENT: Self = Self(1 << 9);
 
     /// Whether these rights include all of `needed`.
     #[inline]

@@ -21,6 +21,9 @@ const UDP: u8 = 17;
 const UDP_LEN: u16 = 8;
 const IPV4_LEN: u16 = 20;
 
+/// The CRC of any packet together with its own ICRC.
+pub const RESIDUE: u32 = 0xdebb_20e3;
+
 /// The offset in the BTH of the byte with the congestion bits, which the ICRC masks.
 pub const VARIANT_BYTE: usize = 4;
 

@@ -17,6 +17,7 @@ mod path;
 mod peer;
 mod port;
 mod registry;
+mod stretch;
 mod table;
 mod train;
 mod trouble;

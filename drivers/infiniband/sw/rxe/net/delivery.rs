@@ -2,108 +2,18 @@
 
 //! Receiving: a train stays whole until its QP walks through it.
 
+use super::stretch::Stretch;
 use super::{gid, icrc_prefix, Count, Counters, Grh};
 use core::net::Ipv6Addr;
 use rdma::net::{Arrival, Envelope, Incoming};
-use rdma::span::{Source, Target};
-use roce::icrc::{self, Prefix, VARIANT_BYTE};
-use roce::wire::{Headers, Operation, ACK_REQUEST, BTH_LEN, ICRC_LEN, MAX_HEADERS_LEN};
+use rdma::span::Target;
+use roce::icrc::{self, Prefix, RESIDUE, VARIANT_BYTE};
+use roce::wire::{Headers, Operation, ACK_REQUEST, ICRC_LEN, MAX_HEADERS_LEN};
 use roce::Psn;
 
-/// The CRC of any packet together with its own ICRC.
-const RESIDUE: u32 = 0xdebb_20e3;
 const ECN_CONGESTION: u8 = 3;
 
 kernel::static_assert!(MAX_HEADERS_LEN <= icrc::SHORT);
-
-/// A range of the bytes of an [`Incoming`].
-#[derive(Clone, Copy)]
-struct Bytes<'a> {
-    incoming: &'a Incoming,
-    /// Its start, as far as that lies together in memory: usually all of it.
-    front: Source<'a>,
-    start: usize,
-    len: usize,
-}
-
-impl<'a> Bytes<'a> {
-    #[inline]
-    fn new(incoming: &'a Incoming, start: usize, len: usize) -> Self {
-        Self {
-            incoming,
-            front: incoming.piece(start).slice(0, len),
-            start,
-            len,
-        }
-    }
-
-    /// Copies the bytes from `offset` on, as many as fit, and returns that number.
-    #[inline]
-    fn copy_to(&self, offset: usize, mut target: Target<'_>) -> usize {
-        self.part(offset, target.len()).fold(0, |copied, piece| {
-            copied.saturating_add(target.slice(copied, usize::MAX).copy_from(piece))
-        })
-    }
-
-    /// Up to `len` bytes from `offset` on.
-    #[inline]
-    fn part(self, offset: usize, len: usize) -> Self {
-        let len = len.min(self.len.saturating_sub(offset));
-        Self {
-            incoming: self.incoming,
-            front: self.front.slice(offset, len),
-            start: self.start.saturating_add(offset),
-            len,
-        }
-    }
-
-    /// All but the first `len` bytes. Finds the next piece only when this one is used up.
-    #[inline]
-    fn skip(self, len: usize) -> Self {
-        let rest = self.part(len, usize::MAX);
-        match rest.front.is_empty() && rest.len > 0 {
-            true => Self::new(rest.incoming, rest.start, rest.len),
-            false => rest,
-        }
-    }
-
-    /// The base transport header at the start: all before the PSN's word, and that word.
-    #[inline]
-    fn bth(&self) -> Option<(u64, u32)> {
-        self.front.first_twelve().or_else(|| {
-            let mut bth = [0; BTH_LEN];
-            let len = self.copy_to(0, Target::from(&mut bth[..]));
-            Source::from(bth.get(..len)?).first_twelve()
-        })
-    }
-
-    #[inline]
-    fn crc32(self, seed: u32) -> u32 {
-        self.fold(seed, |crc, piece| piece.crc32(crc))
-    }
-
-    #[inline]
-    fn has_icrc(self, seed: u32) -> bool {
-        self.crc32(seed) == RESIDUE
-    }
-
-    /// Goes through the pieces in which the bytes lie.
-    #[inline]
-    fn fold<T>(self, mut value: T, mut step: impl FnMut(T, Source<'a>) -> T) -> T {
-        let mut rest = self;
-        while rest.len > 0 {
-            if rest.front.is_empty() {
-                rest = Self::new(rest.incoming, rest.start, rest.len);
-            }
-            if rest.front.is_empty() {
-                break;
-            }
-            value = step(value, rest.front);
-            rest = rest.part(rest.front.len(), usize::MAX);
-        }
-        value
-    }
-}
 
 /// Consecutive packets of one flow. Can be kept for any time, and dropped in any context.
 #[derive(Clone)]
@@ -153,7 +63,7 @@ impl Delivery {
 
     /// Keeps the packets at the front that are for one QP. Returns its number, and the others.
     pub(super) fn split_run(&mut self) -> (Option<u32>, Option<Self>) {
-        let qpn_of = |bytes: &Bytes<'_>| Some(Headers::destination_in(bytes.bth()?.0).get());
+        let qpn_of = |bytes: &Stretch<'_>| Some(Headers::destination_in(bytes.bth()?.0).get());
         let mut bytes = self.bytes();
         let qpn = qpn_of(&bytes);
         if bytes.len <= self.segment_len as usize {
@@ -251,7 +161,7 @@ impl Delivery {
             .saturating_mul(stride)
             .saturating_add(headers_len.into());
         let start = start.saturating_add(self.start as usize);
-        let mut bytes = Bytes::new(
+        let mut bytes = Stretch::new(
             &self.incoming,
             start,
             (self.end as usize).saturating_sub(start),
@@ -329,8 +239,8 @@ impl Delivery {
 
     /// All packets that are left.
     #[inline]
-    fn bytes(&self) -> Bytes<'_> {
-        Bytes::new(
+    fn bytes(&self) -> Stretch<'_> {
+        Stretch::new(
             &self.incoming,
             self.start as usize,
             self.end.saturating_sub(self.start) as usize,
@@ -351,7 +261,7 @@ impl Delivery {
     /// Parses a private copy of the current packet's headers, and verifies its ICRC once.
     fn check(&mut self) -> Result<roce::wire::Parsed, Count> {
         let len = self.packet_len();
-        let packet = Bytes::new(&self.incoming, self.start as usize, len);
+        let packet = Stretch::new(&self.incoming, self.start as usize, len);
         let mut start = [0; icrc::SHORT];
         packet.copy_to(0, Target::from(&mut start[..]));
         let parsed = Headers::parse(&start, len).map_err(|_| Count::RcvdMalformed)?;

@@ -2,9 +2,9 @@
 
 //! The transport's host for the length of one step.
 
+mod contents;
 mod loopback;
 mod memory;
-mod outgoing;
 mod queues;
 mod wire;
 

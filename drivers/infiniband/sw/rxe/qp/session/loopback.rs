@@ -5,7 +5,7 @@
 //! They pass the same checks in the receiver as any other, but have no ICRC. An RC sender keeps its
 //! buffers until they are acknowledged, so it lends them, and the one copy is region to region.
 
-use super::outgoing::Outgoing;
+use super::contents::Contents;
 use crate::counters::{Count, QpCounters};
 use crate::key::Accessor;
 use crate::net::{self, Grh};
@@ -33,10 +33,10 @@ pub(super) struct Sender<'a> {
 }
 
 /// `None` if memory is short, or the pages would have to be faulted in by the receiver.
-fn lend(outgoing: &mut Outgoing<'_>, flags: Flags) -> Result<Option<Bytes>, Fault> {
-    let (accessor, need) = (outgoing.accessor, outgoing.need);
+fn lend(contents: &mut Contents<'_>, flags: Flags) -> Result<Option<Bytes>, Fault> {
+    let (accessor, need) = (contents.accessor, contents.need);
     let (mut loans, mut complete) = (KVec::new(), true);
-    outgoing.for_each_range(|key, range| {
+    contents.for_each_range(|key, range| {
         let is_paged = key.check(accessor, range, need)?;
         complete &= !is_paged
             && loans
@@ -62,16 +62,16 @@ fn lend(outgoing: &mut Outgoing<'_>, flags: Flags) -> Result<Option<Bytes>, Faul
 }
 
 /// `None` if memory is short.
-fn copy(outgoing: &mut Outgoing<'_>, flags: Flags) -> Result<Option<Bytes>, Fault> {
-    let Ok(mut bytes) = KVVec::zeroed(outgoing.len as usize, flags) else {
-        return if outgoing.accessor.may_sleep {
+fn copy(contents: &mut Contents<'_>, flags: Flags) -> Result<Option<Bytes>, Fault> {
+    let Ok(mut bytes) = KVVec::zeroed(contents.len as usize, flags) else {
+        return if contents.accessor.may_sleep {
             Ok(None)
         } else {
             Err(Fault::WOULD_BLOCK)
         };
     };
     let (mut room, mut done) = (Target::from(bytes.as_mut_slice()), 0usize);
-    outgoing
+    contents
         .gather(|piece| done = done.wrapping_add(room.slice(done, usize::MAX).copy_from(piece)))?;
     Ok(Some(Bytes::Copied(bytes)))
 }
@@ -81,9 +81,9 @@ impl Sender<'_> {
         self,
         headers: &Headers,
         headers_len: usize,
-        mut outgoing: Outgoing<'_>,
+        mut contents: Contents<'_>,
     ) -> Result<(), Fault> {
-        let len = outgoing.len;
+        let len = contents.len;
         // Reclaim may be waiting for a kernel consumer's QP, which must then not wait for reclaim.
         let flags = __GFP_NOWARN
             | if self.turn.may_sleep && self.qp.poster.is_none() {
@@ -91,13 +91,13 @@ impl Sender<'_> {
             } else {
                 GFP_ATOMIC
             };
-        let lends = self.qp.kind == Kind::Rc && len > LONGEST_COPY && !outgoing.is_inline();
+        let lends = self.qp.kind == Kind::Rc && len > LONGEST_COPY && !contents.is_inline();
         let bytes = match lends
-            .then(|| lend(&mut outgoing, flags))
+            .then(|| lend(&mut contents, flags))
             .transpose()?
             .flatten()
         {
-            None => copy(&mut outgoing, flags)?,
+            None => copy(&mut contents, flags)?,
             lent => lent,
         };
         let packet_len = headers_len

@@ -2,7 +2,7 @@
 
 //! Sending packets along their route.
 
-use super::outgoing::{Origin, Outgoing};
+use super::contents::{Contents, Origin};
 use super::{loopback, memory::local_range, Session};
 use crate::abi::send::{self, Operand};
 use crate::ah::Destination;
@@ -119,7 +119,7 @@ impl Wire for Session<'_> {
             _ => (&mut resources.local_key, Need::LOCAL_READ),
         };
         let from = Origin::of(source, &resources.sends);
-        let mut outgoing = Outgoing {
+        let mut contents = Contents {
             len,
             accessor: self.accessor,
             need,
@@ -137,7 +137,7 @@ impl Wire for Session<'_> {
                 counters: self.counters,
                 turn: self.turn,
             };
-            return sender.send(headers, headers_len, outgoing);
+            return sender.send(headers, headers_len, contents);
         }
         let port = route
             .vector
@@ -150,7 +150,7 @@ impl Wire for Session<'_> {
         }
         self.train
             .push(&route.path, port, encoded, len as usize, |filler| {
-                outgoing.gather(|piece| filler.append(piece))
+                contents.gather(|piece| filler.append(piece))
             })
     }
 

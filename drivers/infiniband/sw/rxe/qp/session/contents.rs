@@ -13,7 +13,7 @@ use rdma::span;
 use roce::{Fault, Range, Source};
 
 /// The bytes of an outgoing packet's payload.
-pub(super) struct Outgoing<'a> {
+pub(super) struct Contents<'a> {
     pub(super) len: u32,
     pub(super) accessor: Accessor,
     pub(super) need: Need,
@@ -44,7 +44,7 @@ impl<'a> Origin<'a> {
     }
 }
 
-impl Outgoing<'_> {
+impl Contents<'_> {
     pub(super) fn is_inline(&self) -> bool {
         matches!(self.from, Origin::Inline(_))
     }
