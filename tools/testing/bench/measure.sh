@@ -45,6 +45,7 @@ stop_perf() {
 make_network() {
 	case $1 in
 	veth | virtio) two_hosts ;;
+	switched) switched_hosts a b ;;
 	bridge) bridged_hosts a b ;;
 	incast) bridged_hosts a b c d ;;
 	*) "$1_hosts" ;;

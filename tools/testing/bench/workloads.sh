@@ -102,7 +102,7 @@ latency_beside_bulk() {
 fairness() {
 	local megabits=40 senders=() number=0 host pid
 
-	on switch tc qdisc replace dev port_b root tbf rate "${megabits}mbit" burst 16k limit 32k
+	on switch tc qdisc replace dev port_veth_b root tbf rate "${megabits}mbit" burst 16k limit 32k
 	for host in a c d; do
 		CLIENT=$host in_background $((++number)) \
 			run_perftest ib_write_bw -s 65536 -m 1024 -t 16 -D 14 -f 3

@@ -6,10 +6,8 @@ mod host;
 
 use crate::Random;
 use roce::{
-    wire::{padding, Headers, GRH_LEN, ICRC_LEN, MAX_HEADERS_LEN},
-    Access, Atomic, Cause, Count, Delivery, Event, Fault, Flush, Lane, Local, Memory, Observer,
-    Packet, Psn, Queues, Range, Reason, Reply, Request, Rkey, Sink, Slot, Source, Status, Store,
-    Verb, Wire, MAX_WINDOW,
+    wire::Headers, Access, Atomic, Cause, Count, Delivery, Event, Fault, Flush, Packet, Range,
+    Reason, Reply, Request, Rkey, Slot, Status, Verb, MAX_WINDOW,
 };
 use std::collections::{HashMap, VecDeque};
 use std::ffi::CStr;

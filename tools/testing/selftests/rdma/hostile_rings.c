@@ -106,17 +106,6 @@ static void guard(struct side *side, struct side *peer)
 	memset(buffer, 1, SIZE);
 }
 
-/* The scribbling goes on, so a QP may fail before it is through. */
-static void try_to_connect(struct side *side)
-{
-	for (enum ibv_qp_state state = IBV_QPS_INIT; state <= IBV_QPS_RTS; state++) {
-		struct ibv_qp_attr attr;
-		int mask = side_transition(side, state, &attr);
-
-		CHECK(!ibv_modify_qp(side->qp, &attr, mask) || side_state(side) == IBV_QPS_ERR);
-	}
-}
-
 /* The library trusts the rings, so from here on it is asked only for what does not read them. */
 static void replay_with_damage(struct pair p)
 {
@@ -126,8 +115,9 @@ static void replay_with_damage(struct pair p)
 		rings[i].header->producer_index = rings[i].header->consumer_index = 0;
 	side_move(p.a, IBV_QPS_RESET);
 	side_move(p.b, IBV_QPS_RESET);
-	try_to_connect(p.a);
-	try_to_connect(p.b);
+	/* The scribbling goes on, so a QP may fail before it is through. */
+	CHECK(!side_try_connect(p.a) || side_state(p.a) == IBV_QPS_ERR);
+	CHECK(!side_try_connect(p.b) || side_state(p.b) == IBV_QPS_ERR);
 	for (int i = first_victim; i < ring_count; i++)
 		memcpy(rings[i].header, rings[i].saved, rings[i].size);
 	scribble_anywhere(PICK(0, 10, 100, 1000));

@@ -31,7 +31,7 @@ trust_neighbours_for_an_hour() {
 	on a sysctl -qw net.ipv{4,6}.neigh.veth_a.{base_reachable_time_ms=3600000,delay_first_probe_time=3600}
 }
 
-switched_hosts
+switched_hosts a b
 trust_neighbours_for_an_hour
 in_both_families "the peer announces a new MAC" change_peer_mac_announced a path_mac_changes
 in_both_families "the peer's MAC changes silently" change_peer_mac_silently a path_mac_changes

@@ -5,7 +5,6 @@
 # A path that stops working ends its QP with the reason, and holds up nothing.
 
 source "$(dirname "$0")/lib.sh"
-source "$(dirname "$0")/lib/changes.sh"
 source "$(dirname "$0")/lib/flow.sh"
 
 # Only host a's packets need the path that a case breaks.

@@ -5,7 +5,6 @@
 # Groups are joined and left by IGMP and MLD, as a snooping switch needs.
 
 source "$(dirname "$0")/lib.sh"
-source "$(dirname "$0")/lib/changes.sh"
 
 # The switch sends a group only to the ports that have reported it.
 snoop() {
@@ -33,7 +32,7 @@ on_macvlan() {
 	joins_and_leaves 239.1.2.4 "$(endpoint a 4)" "$(endpoint b 10.0.0.7)"
 }
 
-switched_hosts
+switched_hosts a b
 snoop
 test_case IGMP joins_and_leaves 239.1.2.3 "$(endpoint a 4)" "$(endpoint b 4)"
 test_case MLD joins_and_leaves ff0e::1:2:3 "$(endpoint a 6)" "$(endpoint b 6)"

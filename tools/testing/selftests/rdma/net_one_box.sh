@@ -5,7 +5,6 @@
 # Both ends of a connection in one namespace.
 
 source "$(dirname "$0")/lib.sh"
-source "$(dirname "$0")/lib/changes.sh"
 
 WRITES=(ib_write_bw -F -n 20 -s 8192)
 

@@ -5,7 +5,6 @@
 # Every GID works, whichever netdev above the device's own has its address.
 
 source "$(dirname "$0")/lib.sh"
-source "$(dirname "$0")/lib/changes.sh"
 
 # Host b's device stays on veth_b; its addresses are on "upper".
 talks_to_upper() {

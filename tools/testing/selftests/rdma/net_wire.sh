@@ -5,7 +5,6 @@
 # What is on the wire: ICRCs, trains, bad packets and full queues.
 
 source "$(dirname "$0")/lib.sh"
-source "$(dirname "$0")/lib/changes.sh"
 source "$(dirname "$0")/lib/flow.sh"
 
 start_scapy() {

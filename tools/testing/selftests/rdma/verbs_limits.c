@@ -67,18 +67,9 @@ TEST(entry_sizes)
 
 static int try_reads(int initiator, int responder)
 {
-	struct pair p = pair_introduce(OPTIONS());
-	int error = 0;
+	struct options options = OPTIONS(.rd_atomic = initiator, .dest_rd_atomic = responder);
 
-	for (enum ibv_qp_state state = IBV_QPS_INIT; state <= IBV_QPS_RTS && !error; state++) {
-		struct ibv_qp_attr attr;
-		int mask = side_transition(p.a, state, &attr);
-
-		attr.max_rd_atomic = initiator;
-		attr.max_dest_rd_atomic = responder;
-		error = ibv_modify_qp(p.a->qp, &attr, mask);
-	}
-	return error;
+	return side_try_connect(pair_introduce(options).a);
 }
 
 TEST(outstanding_reads)

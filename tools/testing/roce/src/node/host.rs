@@ -2,7 +2,13 @@
 
 //! A node as the transport sees it.
 
-use super::*;
+use super::{apply, Node};
+use roce::{
+    wire::{padding, Headers, GRH_LEN, ICRC_LEN, MAX_HEADERS_LEN},
+    Access, Atomic, Cause, Count, Delivery, Event, Fault, Flush, Lane, Local, Memory, Observer,
+    Packet, Psn, Queues, Range, Reply, Request, Rkey, Sink, Slot, Source, Status, Store, Verb,
+    Wire, MAX_WINDOW,
+};
 
 impl Memory for Node {
     type Payload = Vec<u8>;

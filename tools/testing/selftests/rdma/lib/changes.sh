@@ -1,81 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
-# shellcheck shell=bash disable=SC2034,SC2154
+# shellcheck shell=bash
 #
-# Networks between hosts a and b, and changes that a connection must survive.
-# A change leaves its network working, so that the next one can follow it.
-
-# endpoint HOST 4|6|ADDRESS: as `traffic` takes it.
-endpoint() {
-	local address=$2
-
-	[[ $address != [46] ]] || address=$(address "$1" "$2")
-	echo "${NETNS[$1]-$1}:${DEV[$1]}:$address"
-}
-
-# add_switch BRIDGE...: bridges in the host "switch".
-add_switch() {
-	local bridge
-
-	add_host switch || return
-	for bridge; do
-		ip_on switch "link add name $bridge up type bridge" || return
-	done
-}
-
-# plug HOST NETDEV BRIDGE: a new netdev, whose other end is port_NETDEV.
-plug() {
-	ip_on switch "link add port_$2 up master $3 type veth peer $2 netns $1"
-}
-
-# Hosts a and b on bridge0.
-switched_hosts() {
-	add_switch bridge0 && add_host a && add_host b &&
-		plug a veth_a bridge0 && plug b veth_b bridge0 &&
-		add_addresses a veth_a 1 && add_addresses b veth_b 2 &&
-		on b sysctl -qw net.ipv6.conf.all.keep_addr_on_down=1 &&
-		add_devices
-}
-
-# Host a (10.0.0.1, fd00::1) and host b (10.0.1.2, fd00:1::2), with router1 and
-# router2 between them. Router N is .25N and ::25N on left_N and right_N.
-routed_hosts() {
-	local n
-
-	add_switch left right && add_host a && add_host b &&
-		plug a veth_a left && plug b veth_b right && add_addresses a veth_a 1 || return
-	NETDEV[b]=veth_b IP4[b]=10.0.1.2 IP6[b]=fd00:1::2
-	ip_on b "link set veth_b up" "addr add ${IP4[b]}/24 dev veth_b" \
-		"addr add ${IP6[b]}/64 dev veth_b nodad" || return
-	for n in 1 2; do
-		add_host "router$n" && plug "router$n" "left_$n" left && plug "router$n" "right_$n" right &&
-			ip_on "router$n" "link set left_$n up" "link set right_$n up" \
-				"addr add 10.0.0.25$n/24 dev left_$n" "addr add fd00::25$n/64 dev left_$n" \
-				"addr add 10.0.1.25$n/24 dev right_$n" "addr add fd00:1::25$n/64 dev right_$n" &&
-			on "router$n" sysctl -qw net.ipv4.ip_forward=1 net.ipv6.conf.all.forwarding=1 || return
-	done
-	route_through 1 && add_devices
-}
-
-# route_through N [NETDEV]: both hosts use router N, host a by that netdev.
-route_through() {
-	ip_on a "route replace 10.0.1.0/24 via 10.0.0.25$1 dev ${2:-veth_a}" \
-		"route replace fd00:1::/64 via fd00::25$1 dev ${2:-veth_a}" &&
-		ip_on b "route replace 10.0.0.0/24 via 10.0.1.25$1" \
-			"route replace fd00::/64 via fd00:1::25$1"
-}
-
-# bonded_hosts [NETDEV]: host b has an active-backup bond0 of member_1 and
-# member_2. Its RDMA device is on NETDEV, by default the bond.
-# shellcheck disable=SC2120
-bonded_hosts() {
-	modprobe bonding max_bonds=0 && add_switch bridge0 && add_host a && add_host b &&
-		plug a veth_a bridge0 && plug b member_1 bridge0 && plug b member_2 bridge0 &&
-		ip_on b "link add bond0 type bond mode active-backup miimon 50" \
-			"link set member_1 master bond0" "link set member_2 master bond0" &&
-		add_addresses a veth_a 1 && add_addresses b bond0 2 || return
-	NETDEV[b]=${1:-bond0}
-	add_devices
-}
+# Changes to a network that a connection must survive. Each leaves its network
+# working, so that the next one can follow it.
 
 # new_mac HOST NETDEV silently|announced
 new_mac() {

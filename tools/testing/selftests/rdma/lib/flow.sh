@@ -45,12 +45,3 @@ expect_flow_to_fail() {
 	not wait "$FLOW"
 	prints "$1" dmesg || fail "the log does not say: $1"
 }
-
-# raises HOST COUNTER COMMAND...
-raises() {
-	local before
-
-	before=$(counter "$1" "$2")
-	"${@:3}"
-	counter_above "$1" "$2" "$before" || fail "$2 of host $1 is still $before"
-}

@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
 # shellcheck shell=bash
 #
-# Hosts and the networks between them. A host is a network namespace; "init" is
-# the first one. What a function here makes, it defers the removal of.
+# Hosts and their devices. A host is a network namespace; "init" is the first
+# one. What a function here makes, it defers the removal of.
 
 # Each host's RDMA device, netdev, addresses and namespace.
 declare -gA DEV=() NETDEV=() IP4=() IP6=() NETNS=([init]='')
@@ -92,11 +92,6 @@ add_device() {
 	check_driver "${DEV[$1]}" "$expected" "$1" && wait_for is_ready "$1"
 }
 
-# Gives hosts a and b their devices, and waits for the network between them.
-add_devices() {
-	add_device a && add_device b && reach a "${IP4[b]}" "${IP6[b]}"
-}
-
 is_ready() {
 	prints "PORT_ACTIVE" on "$1" ibv_devinfo -d "${DEV[$1]}"
 }
@@ -108,72 +103,17 @@ delete_device() {
 	on "$1" rdma link del "$2"
 }
 
-# two_hosts [MTU]: hosts a and b, joined by veth, or by virtio-net if b is in a
-# second guest.
-# shellcheck disable=SC2120
-two_hosts() {
-	local host netdev=eth0
-
-	add_host a && add_host b || return
-	if [[ $PEER ]]; then
-		for host in a b; do
-			in_guest_of "$host" ip link set "$netdev" netns "$host" || return
-			defer ip_on "$host" "link set $netdev netns 1"
-		done
-		add_addresses a "$netdev" 1 "$@" && add_addresses b "$netdev" 2 "$@"
-	else
-		ip link add veth_a netns a type veth peer veth_b netns b &&
-			add_addresses a veth_a 1 "$@" && add_addresses b veth_b 2 "$@"
-	fi && add_devices
-}
-
-# bridged_hosts HOST...: each host on a port, port_HOST, of a bridge in the host
-# "switch". Offloads are off, so a qdisc on a port sees single packets.
-bridged_hosts() {
-	local host number=0
-
-	add_host switch && ip_on switch "link add bridge0 up type bridge" || return
-	for host; do
-		add_host "$host" &&
-			ip_on switch "link add port_$host up master bridge0 type veth peer veth_$host netns $host" &&
-			add_addresses "$host" "veth_$host" $((++number)) &&
-			on "$host" ethtool -K "veth_$host" tso off gso off tx-udp-segmentation off \
-				>/dev/null || return
-	done
-	for host; do
-		add_device "$host" || return
-		[[ $host == "$1" ]] || reach "$1" "${IP4[$host]}" "${IP6[$host]}" || return
-	done
-}
-
-# impair HOST NETEM-OPTION...: impairs what the bridge sends to HOST.
-impair() {
-	on switch tc qdisc replace dev "port_$1" root netem "${@:2}"
-}
-
-# first_namespace_hosts [MTU]: hosts a and b, both in the first namespace, to
-# which most kernel users keep. Local IPv4 traffic is routed through the veth.
-# shellcheck disable=SC2120
-first_namespace_hosts() {
-	NETNS[a]='' NETNS[b]=''
-	ip link add veth_a type veth peer veth_b || return
-	defer ip link del veth_a
-	sysctl -qw net.ipv4.conf.veth_{a,b}.{accept_local=1,rp_filter=0} \
-		net.ipv4.conf.all.rp_filter=0 net.ipv6.conf.veth_{a,b}.accept_dad=0 &&
-		add_addresses a veth_a 1 "$@" && add_addresses b veth_b 2 "$@" &&
-		ip_on init "rule add pref 100 lookup local" "rule del pref 0" \
-			"rule add pref 10 iif lo lookup 100" \
-			"route add ${IP4[b]} dev veth_a src ${IP4[a]} table 100" \
-			"route add ${IP4[a]} dev veth_b src ${IP4[b]} table 100" || return
-	defer ip_on init "rule add pref 0 lookup local" "rule del pref 100" "rule del pref 10"
-	# The RDMA core misses an ARP reply that comes at once, and then waits out
-	# the caller's whole timeout. So the neighbours are known beforehand.
-	reach a "${IP4[b]}" && add_device a && add_device b
-}
-
 # address HOST 4|6
 address() {
 	if [[ $2 == 4 ]]; then echo "${IP4[$1]}"; else echo "${IP6[$1]}"; fi
+}
+
+# endpoint HOST 4|6|ADDRESS: as `traffic` takes it.
+endpoint() {
+	local address=$2
+
+	[[ $address != [46] ]] || address=$(address "$1" "$2")
+	echo "${NETNS[$1]-$1}:${DEV[$1]}:$address"
 }
 
 # gid_index HOST 4|6|ADDRESS: waits for that GID and prints its index.
@@ -184,20 +124,6 @@ gid_index() {
 	[[ $gid == *:* ]] || gid=::ffff:$gid
 	wait_for prints "GID\[ *([0-9]+)\]:[[:space:]]+$gid," on "$1" ibv_devinfo -v -d "${DEV[$1]}" &&
 		echo "${BASH_REMATCH[1]}"
-}
-
-# counter HOST NAME: prints one of the device's counters.
-counter() {
-	prints " $2 ([0-9]+)" on "$1" rdma statistic show link "${DEV[$1]}/1" ||
-		fail "${DEV[$1]} has no counter $2" || return
-	echo "${BASH_REMATCH[1]}"
-}
-
-# counter_above HOST NAME VALUE
-counter_above() {
-	local value
-
-	value=$(counter "$1" "$2") && ((value > $3))
 }
 
 describe_hosts() {

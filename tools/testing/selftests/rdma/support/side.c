@@ -125,7 +125,7 @@ int side_transition(const struct side *side, enum ibv_qp_state state, struct ibv
 		.dest_qp_num = side->peer.qpn,
 		.rq_psn = side->peer.psn,
 		.sq_psn = options->psn,
-		.max_dest_rd_atomic = options->rd_atomic,
+		.max_dest_rd_atomic = options->dest_rd_atomic ?: options->rd_atomic,
 		.max_rd_atomic = options->rd_atomic,
 		.min_rnr_timer = options->rnr_timer,
 		.timeout = options->timeout,
@@ -159,14 +159,27 @@ void side_move(struct side *side, enum ibv_qp_state state)
 		FAIL("%s refused QP state %d: %m", side->host->device, state);
 }
 
+int side_try_connect(struct side *side)
+{
+	int error = 0;
+
+	for (enum ibv_qp_state state = IBV_QPS_INIT; state <= IBV_QPS_RTS && !error; state++) {
+		struct ibv_qp_attr attr;
+		int mask = side_transition(side, state, &attr);
+
+		error = ibv_modify_qp(side->qp, &attr, mask);
+	}
+	return error;
+}
+
 void side_connect(struct side *side, struct card peer)
 {
 	struct ibv_ah_attr path = host_path(side->host, peer.gid);
 
 	side->peer = peer;
-	side_move(side, IBV_QPS_INIT);
-	side_move(side, IBV_QPS_RTR);
-	side_move(side, IBV_QPS_RTS);
+	errno = side_try_connect(side);
+	if (errno)
+		FAIL("%s refused to leave QP state %d: %m", side->host->device, side->qp->state);
 	if (side->options.type == IBV_QPT_UD) {
 		side->ah = ibv_create_ah(side->host->pd, &path);
 		CHECK(side->ah);

@@ -27,6 +27,7 @@ struct options {
 	int rnr_retry;
 	int rnr_timer;
 	int rd_atomic;
+	int dest_rd_atomic;	/* 0: as rd_atomic */
 	int qp_access;
 	int mr_access;
 	uint32_t psn;
@@ -82,6 +83,8 @@ void side_use_region(struct side *side, struct ibv_mr *mr, struct side *peer);
 /* The attributes and mask that take @side to INIT, RTR or RTS from the state before. */
 int side_transition(const struct side *side, enum ibv_qp_state state, struct ibv_qp_attr *attr);
 void side_move(struct side *side, enum ibv_qp_state state);
+/* Takes the QP from RESET towards RTS, to the peer that it knows. Returns an errno. */
+int side_try_connect(struct side *side);
 void side_connect(struct side *side, struct card peer);
 /* Takes the QP through RESET, drops its completions, and connects it again. */
 void side_reconnect(struct side *side, struct card peer);
