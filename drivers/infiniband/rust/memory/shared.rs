@@ -6,10 +6,10 @@ use crate::span::Target;
 use crate::sys;
 use core::marker::PhantomData;
 use core::ptr::NonNull;
+use core::sync::atomic::AtomicU32;
 use kernel::error::to_result;
 use kernel::page::{PAGE_SHIFT, PAGE_SIZE};
 use kernel::prelude::*;
-use kernel::sync::atomic::Atomic;
 
 /// Zeroed pages, charged to the caller's cgroup. May be dropped in a softirq, or where sleeping is
 /// allowed.
@@ -55,12 +55,13 @@ impl SharedBuffer {
         unsafe { Target::from_raw(self.start.as_ptr().add(offset), len.min(self.len - offset)) }
     }
 
-    /// The 32-bit word at `OFFSET`, in the first page.
+    /// The 32-bit word at `OFFSET`, in the first page. The other party is a process, which keeps
+    /// to C11's memory model and not the kernel's.
     #[inline]
-    pub fn word<const OFFSET: usize>(&self) -> &Atomic<u32> {
+    pub fn word<const OFFSET: usize>(&self) -> &AtomicU32 {
         const { assert!(OFFSET < PAGE_SIZE && OFFSET % size_of::<u32>() == 0) };
         // SAFETY: The word is aligned and inside the buffer, which has at least one page.
-        unsafe { Atomic::from_ptr(self.start.as_ptr().add(OFFSET).cast()) }
+        unsafe { AtomicU32::from_ptr(self.start.as_ptr().add(OFFSET).cast()) }
     }
 }
 

@@ -67,7 +67,8 @@ impl Flush {
         self.whole_region as u8
     }
 
-    /// The rights that the QP and the region must grant.
+    /// The rights that the QP and the region must grant: bit 8 for global visibility, and bit 9
+    /// for persistence.
     #[inline]
     pub const fn access(self) -> Access {
         Access((self.placement() as u32) << 8)
