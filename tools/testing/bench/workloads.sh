@@ -150,6 +150,7 @@ fio_job() {
 
 # storage rdma|tcp
 storage() {
+	nvme_export "$1"
 	nvme_connect "$1"
 	[[ -z $PROFILING ]] || watch_cpus '' &
 	fio_job write 128k '.write.bw / 1024'

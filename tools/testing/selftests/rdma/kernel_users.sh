@@ -70,7 +70,15 @@ rnbd() {
 	check_storage /dev/rnbd0 "$DISK"
 }
 
+replace_device() {
+	delete_device "$1" "${DEV[$1]}" && add_device "$1"
+}
+
 nvme_over_fabrics() {
+	nvme_export rdma
+	# This ends the listener. The target itself would do so under a lock that its connections
+	# may take, and lockdep cannot tell their mutexes from the listener's.
+	defer replace_device b
 	nvme_connect rdma
 	check_storage "$NVME_DISK" "$DISK"
 }

@@ -6,7 +6,7 @@
 NVMET=/sys/kernel/config/nvmet
 NQN=nqn.2014-08.org.example:ferroce
 
-# nvme_export rdma|tcp
+# nvme_export rdma|tcp: needs first_namespace_hosts.
 nvme_export() {
 	local subsystem=$NVMET/subsystems/$NQN port=$NVMET/ports/1
 
@@ -29,9 +29,8 @@ find_nvme_disk() {
 	NVME_DISK=$(compgen -G '/dev/nvme[0-9]n1')
 }
 
-# nvme_connect rdma|tcp: needs first_namespace_hosts, and sets NVME_DISK.
+# nvme_connect rdma|tcp: connects to what was exported, and sets NVME_DISK.
 nvme_connect() {
-	nvme_export "$1"
 	nvme connect --transport "$1" --traddr "${IP4[b]}" --trsvcid 4420 --nqn "$NQN"
 	defer nvme disconnect --nqn "$NQN"
 	wait_for find_nvme_disk
