@@ -92,7 +92,7 @@ falls_back() {
 }
 
 short_queue() {
-	on a tc qdisc add dev veth_a root tbf rate 20mbit burst 4kb limit 6kb
+	on a tc qdisc add dev veth_a root tbf rate "$(scaled 20000)kbit" burst 4kb limit 6kb
 	defer on a tc qdisc del dev veth_a root
 	raises a send_queue_full traffic --ops write,send --sizes 1000,30000 --count 64 "$(endpoint a 4)" "$(endpoint b 4)"
 }
