@@ -13,6 +13,8 @@ talks_to_upper() {
 	ip_on a "addr add 10.0.7.1/24 dev $from" "addr add fd00:7::1/64 dev $from"
 	[[ $from != veth_a ]] || defer ip_on a "addr del 10.0.7.1/24 dev veth_a" "addr del fd00:7::1/64 dev veth_a"
 	ip_on "$netns" "link set upper up" "addr add 10.0.7.2/24 dev upper" "addr add fd00:7::2/64 dev upper"
+	# The case before had these addresses on another MAC, which host a would trust for a minute.
+	on a ip neigh flush dev "$from"
 	reach a 10.0.7.2 fd00:7::2
 	traffic "$(endpoint a 10.0.7.1)" "$netns:rxe_b:10.0.7.2"
 	traffic "$netns:rxe_b:fd00:7::2" "$(endpoint a fd00:7::1)"
