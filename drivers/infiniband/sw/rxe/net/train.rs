@@ -57,14 +57,18 @@ impl Open {
             && self.envelope.hop_limit == path.hop_limit
             && self.envelope.flow_label == path.flow_label
             && self.outgoing.accepts(packet_len)
-            && (self.outgoing.segments() != 1 || self.may_grow(path))
     }
 
-    /// Whether a second packet may join the first. A lone packet is spared this look at the route.
-    fn may_grow(&self, path: &Path) -> bool {
-        let reading = rcu::read_lock();
+    /// Whether another packet may join. The path is asked for the second, so a lone one is spared.
+    #[inline]
+    fn may_grow(&self, path: &Path, counters: &dyn Counters) -> bool {
+        self.outgoing.segments() != 1
+            || (path.allows_trains() && self.route_carries_train(counters))
+    }
+
+    fn route_carries_train(&self, counters: &dyn Counters) -> bool {
         let suits = |route: Route<'_>| !route.is_transformed() && self.check_mtu(route).is_ok();
-        path.allows_trains() && (self.peer.route(&reading, &*self.peer.local.port)).is_ok_and(suits)
+        (self.peer.route(&rcu::read_lock(), counters)).is_ok_and(suits)
     }
 
     #[inline]
@@ -187,7 +191,10 @@ impl<'a> Train<'a> {
             self.counters.count(Count::TrainFallbacks, 1);
         }
         match &mut self.open {
-            Some(open) if open.takes(path, source_port, packet_len) => {
+            Some(open)
+                if open.takes(path, source_port, packet_len)
+                    && open.may_grow(path, self.counters) =>
+            {
                 if let Some(first) = open.first.take() {
                     path.fallback.train_formed(first);
                 }
