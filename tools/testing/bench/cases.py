@@ -32,6 +32,8 @@ class Case:
     rivals: dict[str, str] = field(default_factory=dict)
     # The case of whose first figure this one's is also given as a share.
     baseline: str | None = None
+    # How many rounds it gets for each one that is asked for.
+    repeats: int = 1
 
     def command_of(self, contender: str) -> str | None:
         return self.command if contender in ("ferroce", "c") else self.rivals.get(contender)
@@ -67,7 +69,9 @@ def bandwidth(
 def latency(name: str, group: str, title: str, verb: str, network: str = "veth") -> Case:
     command = f"latency ib_{verb}_lat"
     rivals = {"siw": command, "tcp": "tcp_latency"} if verb == "send" else {}
-    return Case(name, group, network, command, (Row(title, "µs"),), rivals)
+    # Over veth a sample lasts a fraction of a second, so the host's mood shows most.
+    repeats = 3 if network == "veth" else 1
+    return Case(name, group, network, command, (Row(title, "µs"),), rivals, repeats=repeats)
 
 
 def lossy(name: str, title: str, netem: str, baseline: str | None, verb: str = "write") -> Case:

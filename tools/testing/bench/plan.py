@@ -5,6 +5,7 @@ import argparse
 import shlex
 import shutil
 from collections.abc import Iterator
+from dataclasses import replace
 
 from cases import CASES, CONTENDERS, OUTPUT, Case
 
@@ -15,10 +16,12 @@ NATIVE = "native"
 def plan(cases: list[Case], contenders: list[str], rounds: int) -> Iterator[str]:
     """Contenders alternate, in changing order, so that a drift in speed favours none."""
     for network in dict.fromkeys(case.network for case in cases):
-        for round_number in range(rounds):
+        here = [case for case in cases if case.network == network]
+        for round_number in range(rounds * max(case.repeats for case in here)):
+            due = [case for case in here if round_number < rounds * case.repeats]
             for contender in contenders[:: -1 if round_number % 2 else 1]:
-                for case in cases:
-                    if case.network == network and (command := case.command_of(contender)):
+                for case in due:
+                    if command := case.command_of(contender):
                         words = network, contender, str(round_number), case.name, command
                         yield f"sample {shlex.join(words)}"
 
@@ -47,8 +50,10 @@ def main() -> None:
     if args.rounds < 1:
         parser.error("at least one round is needed")
     cases = [case for case in CASES if case.name in names or case.group in names]
-    if args.profile and len(cases) != 1:
-        parser.error("a profile is of one case")
+    if args.profile:
+        if len(cases) != 1:
+            parser.error("a profile is of one case")
+        cases = [replace(cases[0], repeats=1)]
 
     shutil.rmtree(OUTPUT, ignore_errors=True)
     OUTPUT.mkdir(parents=True)

@@ -93,6 +93,14 @@ def describe_machine() -> dict[str, str]:
     return {"host": host} | {key: value for key, value in read_table("machine.tsv")}
 
 
+def describe_rounds(figures: list[Figure]) -> str:
+    counts = [len(series) for figure in figures for series in figure.series.values()]
+    least, most = min(counts, default=0), max(counts, default=0)
+    if least != most:
+        return f"{least} to {most} rounds"
+    return "1 round" if most == 1 else f"{most} rounds"
+
+
 def as_json(figure: Figure) -> dict[str, object]:
     gains = {rival: figure.gain_over(rival) for rival in figure.series if rival != "ferroce"}
     return {
@@ -106,9 +114,9 @@ def as_json(figure: Figure) -> dict[str, object]:
 
 def main() -> None:
     figures, machine, native = read_figures(), describe_machine(), read_table("native.tsv")
-    rounds = max((len(s) for figure in figures for s in figure.series.values()), default=0)
+    rounds = describe_rounds(figures)
     how = "under KVM" if machine.get("accelerator") == "kvm" else "emulated by QEMU"
-    setting = f"Linux {machine.get('kernel')}, {machine.get('cpus')} CPUs {how}, {rounds} rounds."
+    setting = f"Linux {machine.get('kernel')}, {machine.get('cpus')} CPUs {how}, {rounds}."
     tables = (
         figure_table(figures),
         share_table(figures),
