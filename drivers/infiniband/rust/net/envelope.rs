@@ -30,12 +30,14 @@ impl Addresses {
         }
     }
 
-    /// The sender's address.
+    /// Both addresses, with IPv4 ones mapped into IPv6.
     #[inline]
-    pub fn source(&self) -> IpAddr {
+    pub fn mapped(&self) -> (Ipv6Addr, Ipv6Addr) {
+        // `to_ipv6_mapped` goes byte by byte.
+        let map = |v4: Ipv4Addr| Ipv6Addr::from_bits(0xffff << 32 | u128::from(v4.to_bits()));
         match *self {
-            Self::V4(source, _) => source.into(),
-            Self::V6(source, _) => source.into(),
+            Self::V4(source, destination) => (map(source), map(destination)),
+            Self::V6(source, destination) => (source, destination),
         }
     }
 
@@ -94,6 +96,9 @@ impl Envelope {
             len: 0,
         };
         let udp_len = payload_len.wrapping_add(UDP_LEN) as u16;
+        let ports = u64::from(self.source_port) << 16 | u64::from(self.destination_port);
+        let udp = (ports << 32 | u64::from(udp_len) << 16).to_be_bytes();
+        // Each arm is whole, so that all its offsets are constants.
         match self.addresses {
             Addresses::V4(source, destination) => {
                 headers.put([0x45, self.traffic_class]);
@@ -103,6 +108,7 @@ impl Envelope {
                 headers.put([self.hop_limit, PROTOCOL_UDP, 0, 0]);
                 headers.put(source.octets());
                 headers.put(destination.octets());
+                headers.put(udp);
             }
             Addresses::V6(source, destination) => {
                 let class = u32::from(self.traffic_class) << 20;
@@ -111,12 +117,9 @@ impl Envelope {
                 headers.put([PROTOCOL_UDP, self.hop_limit]);
                 headers.put(source.octets());
                 headers.put(destination.octets());
+                headers.put(udp);
             }
         }
-        headers.put(self.source_port.to_be_bytes());
-        headers.put(self.destination_port.to_be_bytes());
-        headers.put(udp_len.to_be_bytes());
-        headers.put([0, 0]);
         headers
     }
 

@@ -6,16 +6,25 @@ use super::envelope::UDP_LEN;
 use super::{Envelope, Headers, Interface, NetDevice};
 use crate::span::{Source, Target};
 use crate::sys;
+use core::mem::offset_of;
 use core::ptr::NonNull;
+use kernel::ffi::c_char;
+use kernel::static_assert;
+
+type ControlBuffer = [c_char; 48];
 
 /// How an [`Incoming`] reached the host.
 pub struct Arrival {
-    /// The headers, or `None` if they carry IP options or extension headers.
-    pub envelope: Option<Envelope>,
     /// The receiving interface. For a packet from this host, the one that has its address.
     pub interface: Interface,
     /// The tag of the receiving device, if it is an 802.1Q device.
     pub vlan: Option<u16>,
+}
+
+/// Datagrams that were dropped because they have IP options or extension headers.
+pub struct Refusal {
+    /// How many there were.
+    pub datagrams: usize,
 }
 
 /// The UDP payloads of one or more datagrams of one flow, end to end.
@@ -26,10 +35,13 @@ pub struct Arrival {
 /// # Invariants
 ///
 /// `skb` is a counted reference to a packet that nobody reshapes, whose fragments are readable
-/// and whose data starts with a UDP header.
+/// and whose data starts with a UDP header. Its control buffer holds its [`Envelope`].
 pub struct Incoming {
     skb: NonNull<sys::sk_buff>,
 }
+
+static_assert!(size_of::<Envelope>() <= size_of::<ControlBuffer>());
+static_assert!(offset_of!(sys::sk_buff, cb) % align_of::<Envelope>() == 0);
 
 // SAFETY: The packet is only read, and its count is atomic.
 unsafe impl Send for Incoming {}
@@ -42,11 +54,15 @@ impl Incoming {
     /// # Safety
     ///
     /// The caller must be an `encap_rcv` function, and pass the packet that it was given.
-    pub(super) unsafe fn adopt(skb: NonNull<sys::sk_buff>) -> Option<(Self, Arrival)> {
+    #[inline]
+    pub(super) unsafe fn adopt(
+        skb: NonNull<sys::sk_buff>,
+    ) -> Option<(Result<Self, Refusal>, Arrival)> {
         let raw = skb.as_ptr();
-        let mut headers = [0; Headers::MAX_LEN];
         // SAFETY: The packet is ours alone, its headers up to the end of the UDP header are in
-        // its head, and RCU keeps its device.
+        // its head, and RCU keeps its device. An envelope fits the control buffer, which the IP
+        // layer needs no more once the interface has been read from it. A refused packet is
+        // dropped without a look at its envelope.
         unsafe {
             if !sys::rs_skb_frags_readable(raw) {
                 sys::rs_dev_consume_skb_any(raw);
@@ -54,6 +70,7 @@ impl Incoming {
             }
             let start = sys::rs_skb_network_header(raw);
             let len = (*raw).data.offset_from(start) as usize + UDP_LEN;
+            let mut headers = [0; Headers::MAX_LEN];
             Target::from(&mut headers[..]).copy_from(Source::from_raw(start, len));
 
             let device = NetDevice::from_raw(sys::rs_skb_dev(raw));
@@ -63,13 +80,29 @@ impl Incoming {
             };
             let namespace = device.namespace();
             let arrival = Arrival {
-                envelope: headers.get(..len).and_then(Envelope::decode),
                 interface: Interface { namespace, index },
                 vlan: device.vlan_id(),
             };
             sys::rs_skb_detach(raw);
-            Some((Self { skb }, arrival))
+            let incoming = Self { skb };
+            let Some(envelope) = headers.get(..len).and_then(Envelope::decode) else {
+                let datagrams = incoming
+                    .len()
+                    .div_ceil(incoming.segment_len().max(1))
+                    .max(1);
+                return Some((Err(Refusal { datagrams }), arrival));
+            };
+            let control: *mut ControlBuffer = &raw mut (*raw).cb;
+            control.cast::<Envelope>().write(envelope);
+            Some((Ok(incoming), arrival))
         }
+    }
+
+    /// The headers of the first datagram.
+    #[inline]
+    pub fn envelope(&self) -> &Envelope {
+        // SAFETY: It is there by the type invariant, and does not change.
+        unsafe { &*(&raw const (*self.skb.as_ptr()).cb).cast() }
     }
 
     /// The length of all payloads together.

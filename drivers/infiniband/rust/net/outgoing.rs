@@ -35,9 +35,10 @@ impl Drop for Skb {
 ///
 /// # Invariants
 ///
-/// `skb` has `HEADROOM` bytes of headroom and `fragments` fragments. While it is empty, it has
-/// room for `segment_len` bytes if that is at most `MAX_INLINE`. The first `pending` unused bytes
-/// of the current page are payload that is not attached yet, and there is a free fragment for it.
+/// `skb` is `None` once it is sent. Until then it has `HEADROOM` bytes of headroom and `fragments`
+/// fragments. While it is empty, it has room for `segment_len` bytes if that is at most
+/// `MAX_INLINE`. The first `pending` unused bytes of the current page are payload that is not
+/// attached yet, and there is a free fragment for it.
 pub struct Outgoing {
     skb: Option<Skb>,
     pages: Option<Loan>,
@@ -109,7 +110,7 @@ impl Outgoing {
         len: usize,
         write: impl FnOnce(&mut [u8]) -> Result<(), E>,
     ) -> Result<Result<(), E>> {
-        if !self.accepts(len) {
+        if !self.accepts(len) || self.skb.is_none() {
             return Err(EINVAL);
         }
         let inline = self.segments == 0 && len <= MAX_INLINE;
@@ -132,10 +133,10 @@ impl Outgoing {
 
     /// Hands the packet to the IP layer. Not for use with interrupts off.
     ///
-    /// A lone datagram has no UDP checksum; segmentation always adds one. `confirm` tells the
+    /// Nothing can be added or sent afterwards. A lone datagram has no UDP checksum; segmentation always adds one. `confirm` tells the
     /// stack that the next hop is known to be reachable. Fails with `ENOBUFS` if a queue of this
     /// host is full, and with `EPERM` if its firewall objects.
-    pub fn send(mut self, route: Route<'_>, envelope: &Envelope, confirm: bool) -> Result {
+    pub fn send(&mut self, route: Route<'_>, envelope: &Envelope, confirm: bool) -> Result {
         let ipv4 = envelope.addresses.is_ipv4();
         if self.segments == 0 || ipv4 != route.is_ipv4() {
             return Err(EINVAL);

@@ -2,7 +2,9 @@
 
 //! A UDP port that is open in each namespace where somebody needs it.
 
-use super::{Arrival, DeviceEvent, DeviceListener, Incoming, NamespaceId, NetDevice, Notifier};
+use super::{
+    Arrival, DeviceEvent, DeviceListener, Incoming, NamespaceId, NetDevice, Notifier, Refusal,
+};
 use crate::sys;
 use core::ptr::{null_mut, NonNull};
 use kernel::error::to_result;
@@ -12,7 +14,7 @@ use kernel::sync::{new_mutex, rcu, Arc, Mutex};
 /// Takes the datagrams of a [`UdpPort`].
 pub trait Receiver: Send + Sync + 'static {
     /// Runs in a softirq, on any number of CPUs at once.
-    fn receive(&self, incoming: Incoming, arrival: Arrival);
+    fn receive(&self, incoming: Result<Incoming, Refusal>, arrival: Arrival);
 }
 
 /// An encapsulation socket.

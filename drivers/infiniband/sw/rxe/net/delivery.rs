@@ -3,9 +3,9 @@
 //! Receiving: a train stays whole until its QP walks through it.
 
 use super::stretch::Stretch;
-use super::{gid, icrc_prefix, Count, Counters, Grh};
+use super::{icrc_prefix, Count, Counters, Grh};
 use core::net::Ipv6Addr;
-use rdma::net::{Arrival, Envelope, Incoming};
+use rdma::net::{Envelope, Incoming};
 use rdma::span::Target;
 use roce::icrc::{self, Prefix, RESIDUE, VARIANT_BYTE};
 use roce::wire::{Headers, Operation, ACK_REQUEST, ICRC_LEN, MAX_HEADERS_LEN};
@@ -19,8 +19,6 @@ kernel::static_assert!(MAX_HEADERS_LEN <= icrc::SHORT);
 #[derive(Clone)]
 pub(crate) struct Delivery {
     incoming: Incoming,
-    /// The headers of the current packet.
-    envelope: Envelope,
     /// The bytes of the packets that are left.
     start: u32,
     end: u32,
@@ -28,8 +26,9 @@ pub(crate) struct Delivery {
     segment_len: u32,
     /// The ICRC prefix for `segment_len`.
     prefix: Prefix,
+    /// The IP id of the current packet.
+    id: u16,
     /// Receive offload merges packets whose IP ids step, or are equal, and does not say which.
-    first_id: u16,
     id_step: u16,
     vlan: Option<u16>,
     counted: bool,
@@ -40,25 +39,23 @@ pub(crate) struct Delivery {
 }
 
 impl Delivery {
-    /// All packets of `incoming`, or their number if their IP header is unfit for RoCE.
-    pub(super) fn new(incoming: Incoming, arrival: Arrival) -> Result<Self, u64> {
-        let (len, segment_len) = (incoming.len(), incoming.segment_len().max(1));
-        let envelope = arrival.envelope.filter(|_| len > 0);
-        let envelope = envelope.ok_or_else(|| len.div_ceil(segment_len).max(1) as u64)?;
-        Ok(Self {
-            incoming,
+    /// All packets of `incoming`.
+    #[inline]
+    pub(super) fn new(incoming: Incoming, vlan: Option<u16>) -> Self {
+        let segment_len = incoming.segment_len().max(1);
+        Self {
             start: 0,
-            end: len as u32,
+            end: incoming.len() as u32,
             segment_len: segment_len as u32,
-            prefix: icrc_prefix(&envelope, segment_len),
-            first_id: envelope.id,
+            prefix: icrc_prefix(incoming.envelope(), segment_len),
+            id: incoming.envelope().id,
             id_step: 1,
-            envelope,
-            vlan: arrival.vlan,
+            incoming,
+            vlan,
             counted: false,
             run: 1,
             payload: None,
-        })
+        }
     }
 
     /// Keeps the packets at the front that are for one QP. Returns its number, and the others.
@@ -118,7 +115,7 @@ impl Delivery {
         let Some((common, mut word)) = bytes.bth() else {
             return (1, false);
         };
-        let (mut count, mut id) = (1u32, self.envelope.id);
+        let (mut count, mut id) = (1u32, self.id);
         while word & ACK_REQUEST == 0 {
             bytes = bytes.skip(stride);
             id = id.wrapping_add(self.id_step);
@@ -181,7 +178,11 @@ impl Delivery {
 
     /// The current packet's network header, for a UD receive buffer.
     pub(crate) fn grh(&self) -> Grh {
-        super::grh(&self.envelope, self.packet_len())
+        let envelope = Envelope {
+            id: self.id,
+            ..*self.envelope()
+        };
+        super::grh(&envelope, self.packet_len())
     }
 
     /// Moves on to the next packet.
@@ -190,10 +191,7 @@ impl Delivery {
         let run = core::mem::replace(&mut self.run, 1);
         let len = self.segment_len.saturating_mul(run.into());
         self.start = self.start.saturating_add(len).min(self.end);
-        self.envelope.id = self
-            .envelope
-            .id
-            .wrapping_add(self.id_step.wrapping_mul(run));
+        self.id = self.id.wrapping_add(self.id_step.wrapping_mul(run));
         self.payload = None;
     }
 
@@ -206,25 +204,30 @@ impl Delivery {
     /// The sender's GID.
     #[inline]
     pub(crate) fn source(&self) -> Ipv6Addr {
-        gid(self.envelope.addresses.source())
+        self.envelope().addresses.mapped().0
     }
 
     /// The GID or group that the packets were sent to.
     #[inline]
     pub(crate) fn destination(&self) -> Ipv6Addr {
-        gid(self.envelope.addresses.destination())
+        self.envelope().addresses.mapped().1
     }
 
     /// Whether a router marked them "congestion experienced".
     #[inline]
     pub(crate) fn congested(&self) -> bool {
-        self.envelope.traffic_class & ECN_CONGESTION == ECN_CONGESTION
+        self.envelope().traffic_class & ECN_CONGESTION == ECN_CONGESTION
     }
 
     /// The tag of the VLAN that they came by.
     #[inline]
     pub(crate) fn vlan(&self) -> Option<u16> {
         self.vlan
+    }
+
+    #[inline]
+    fn envelope(&self) -> &Envelope {
+        self.incoming.envelope()
     }
 
     #[inline]
@@ -249,7 +252,7 @@ impl Delivery {
 
     fn count_all(&self, counters: &dyn Counters) {
         let packets = self.packets();
-        let headers = packets.saturating_mul(self.envelope.addresses.headers_len() as u64);
+        let headers = packets.saturating_mul(self.envelope().addresses.headers_len() as u64);
         let bytes = headers.saturating_add(self.end.saturating_sub(self.start).into());
         counters.count(Count::RcvdPkts, packets);
         counters.count(Count::RcvdBytes, bytes);
@@ -271,7 +274,7 @@ impl Delivery {
 
         let prefix = match len == self.segment_len as usize {
             true => self.prefix,
-            false => icrc_prefix(&self.envelope, len),
+            false => icrc_prefix(self.envelope(), len),
         };
         let fits = |id| {
             let seed = prefix.seed(id, start[VARIANT_BYTE]);
@@ -284,11 +287,12 @@ impl Delivery {
             is_right
                 || (parsed.headers.operation == Operation::Flush && packet.has_icrc(first_pass()))
         };
-        if !fits(self.envelope.id) {
-            if self.envelope.id == self.first_id || !fits(self.first_id) {
+        if !fits(self.id) {
+            let first_id = self.envelope().id;
+            if self.id == first_id || !fits(first_id) {
                 return Err(Count::RcvdBadIcrc);
             }
-            (self.envelope.id, self.id_step) = (self.first_id, 0);
+            (self.id, self.id_step) = (first_id, 0);
         }
         self.payload = Some((parsed.headers_len as u8, parsed.payload_len));
         Ok(parsed)

@@ -2,13 +2,30 @@
 
 //! The addresses of ports.
 
-use super::Port;
-use core::net::IpAddr;
+use super::{gid, Port};
+use core::net::{IpAddr, Ipv6Addr};
 use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use kernel::prelude::*;
 use kernel::sync::aref::ARef;
 use kernel::sync::{new_spinlock_irq, Arc, SpinLockIrq};
 use rdma::net::{Interface, NamespaceId, NetDevice};
+
+/// The order of the address table. Numbers compare much faster than addresses.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct SortKey {
+    pub(super) namespace: NamespaceId,
+    gid: u128,
+}
+
+impl SortKey {
+    #[inline]
+    pub(super) fn new(interface: Interface, gid: Ipv6Addr) -> Self {
+        Self {
+            namespace: interface.namespace,
+            gid: u128::from_ne_bytes(gid.octets()),
+        }
+    }
+}
 
 /// One address of a port, on the port's netdev or on one stacked above it.
 ///
@@ -19,6 +36,7 @@ pub(super) struct Local {
     pub(super) port: Arc<Port>,
     pub(super) interface: Interface,
     pub(super) address: IpAddr,
+    pub(super) key: SortKey,
     /// The GID table entries that list it.
     pub(super) listings: AtomicUsize,
     /// The peers that are reached from it.
@@ -33,6 +51,7 @@ impl Local {
         let local = pin_init!(Self {
             port,
             interface: device.interface(),
+            key: SortKey::new(device.interface(), gid(address)),
             address,
             listings: AtomicUsize::new(1),
             peers: AtomicUsize::new(0),
@@ -40,11 +59,6 @@ impl Local {
             device <- new_spinlock_irq!(Some(device.into())),
         });
         Arc::pin_init(local, GFP_KERNEL)
-    }
-
-    /// The order of the address table.
-    pub(super) fn key(&self) -> (NamespaceId, IpAddr) {
-        (self.interface.namespace, self.address)
     }
 
     /// The netdev, while the address is alive.

@@ -5,7 +5,7 @@
 use super::fallback::Fallback;
 use super::flush::FlushForms;
 use super::peer::Peer;
-use super::{Grh, Port, Trouble};
+use super::{gid, Grh, Port, Trouble};
 use core::net::{IpAddr, Ipv6Addr};
 use core::sync::atomic::{AtomicU16, AtomicU32, Ordering::Relaxed};
 use kernel::prelude::*;
@@ -67,7 +67,7 @@ impl Path {
         let reading = rcu::read_lock();
         let table = port.registry.table.get(&reading).ok_or(ENODEV)?;
         let interface = device.interface();
-        let local = (table.find(interface, ends.source.to_canonical()))
+        let local = (table.find(interface, ends.source))
             .find(|local| local.belongs_to(port) && local.interface == interface)
             .ok_or(ENODEV)?;
         let destination = ends.destination.to_canonical();
@@ -90,7 +90,7 @@ impl Path {
         let reading = rcu::read_lock();
         let table = source.port.registry.table.get(&reading);
         table.is_some_and(|table| {
-            let mut owners = table.find(source.interface, self.peer.destination);
+            let mut owners = table.find(source.interface, gid(self.peer.destination));
             owners.any(|owner| owner.belongs_to(&source.port) && owner.is_listed())
         })
     }

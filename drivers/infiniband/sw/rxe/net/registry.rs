@@ -13,7 +13,7 @@ use kernel::sync::aref::ARef;
 use kernel::sync::{new_mutex, rcu, Arc, Mutex};
 use rdma::net::{
     Arrival, DeviceEvent, DeviceListener, Incoming, Lease, Neighbour, NeighbourListener, NetDevice,
-    PagePool, Receiver, UdpPort,
+    PagePool, Receiver, Refusal, UdpPort,
 };
 use rdma::sync::RcuCell;
 
@@ -133,8 +133,8 @@ impl Registry {
             local: Local::new(attachment.port.clone(), device, address)?,
         };
         self.retire(&mut config, |local| !local.is_needed());
-        let key = added.local.key();
-        let place = config.addresses.partition_point(|a| a.local.key() < key);
+        let key = added.local.key;
+        let place = config.addresses.partition_point(|a| a.local.key < key);
         config.addresses.reserve(1, GFP_KERNEL)?;
         config.addresses.insert_within_capacity(place, added)?;
         let published = self.publish(&config);
@@ -200,7 +200,7 @@ impl Registry {
 }
 
 impl Receiver for Registry {
-    fn receive(&self, incoming: Incoming, arrival: Arrival) {
+    fn receive(&self, incoming: Result<Incoming, Refusal>, arrival: Arrival) {
         let reading = rcu::read_lock();
         if let Some(table) = self.table.get(&reading) {
             table.dispatch(incoming, arrival, &reading);

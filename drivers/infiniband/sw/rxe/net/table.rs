@@ -2,12 +2,12 @@
 
 //! Which port takes which packets.
 
-use super::local::Local;
+use super::local::{Local, SortKey};
 use super::{Count, Delivery, Port};
-use core::net::IpAddr;
+use core::net::Ipv6Addr;
 use kernel::prelude::*;
 use kernel::sync::{rcu, Arc};
-use rdma::net::{Arrival, Incoming, Interface, NamespaceId};
+use rdma::net::{Arrival, Incoming, Interface, NamespaceId, Refusal};
 
 /// A snapshot of the ports and their addresses, read under RCU. It may list closed ports and dead
 /// addresses.
@@ -31,44 +31,50 @@ impl Table {
         &self.ports
     }
 
-    /// The entries for `address`, as it is meant on `interface`.
+    /// The entries for `gid`, as it is meant on `interface`.
     pub(super) fn find(
         &self,
         interface: Interface,
-        address: IpAddr,
+        gid: Ipv6Addr,
     ) -> impl Iterator<Item = &Arc<Local>> {
-        let key = (interface.namespace, address);
-        let first = self.locals.partition_point(|local| local.key() < key);
-        (self.locals.iter().skip(first))
-            .take_while(move |local| local.key() == key)
+        let key = SortKey::new(interface, gid);
+        let first = self.locals.partition_point(|local| local.key < key);
+        (self.locals.get(first..).unwrap_or_default().iter())
+            .take_while(move |local| local.key == key)
             .filter(move |local| local.is_valid_on(interface))
     }
 
     /// Passes the packets to their ports, in one piece for each run with one destination QP.
-    pub(super) fn dispatch(&self, incoming: Incoming, arrival: Arrival, reading: &rcu::Guard) {
-        let Arrival { interface, .. } = arrival;
+    pub(super) fn dispatch(
+        &self,
+        incoming: Result<Incoming, Refusal>,
+        arrival: Arrival,
+        reading: &rcu::Guard,
+    ) {
+        let Arrival { interface, vlan } = arrival;
         let on_link = || (self.ports_on(interface)).filter_map(|port| port.upper(reading));
-        let mut rest = match Delivery::new(incoming, arrival) {
-            Ok(delivery) => Some(delivery),
-            Err(packets) => {
-                return on_link().for_each(|upper| upper.count(Count::RcvdMalformed, packets));
-            }
+        let drop_as = |reason, packets| on_link().for_each(|upper| upper.count(reason, packets));
+        let incoming = match incoming {
+            Ok(incoming) if incoming.is_empty() => return drop_as(Count::RcvdMalformed, 1),
+            Ok(incoming) => incoming,
+            Err(refusal) => return drop_as(Count::RcvdMalformed, refusal.datagrams as u64),
         };
-        while let Some(mut run) = rest {
-            let destination = run.destination().to_canonical();
-            if destination.is_multicast() {
-                return on_link().for_each(|upper| upper.receive_multicast(run.clone(), reading));
-            }
-            let qpn;
-            (qpn, rest) = run.split_run();
+        let is_multicast = incoming.envelope().addresses.destination().is_multicast();
+        let mut run = Delivery::new(incoming, vlan);
+        if is_multicast {
+            return on_link().for_each(|upper| upper.receive_multicast(run.clone(), reading));
+        }
+        let destination = run.destination();
+        loop {
+            let (qpn, rest) = run.split_run();
             let port = self.choose(interface, destination, qpn, reading);
             match (port.and_then(|port| port.upper(reading)), qpn) {
                 (Some(upper), Some(qpn)) => upper.receive(qpn, run, reading),
                 (Some(upper), None) => upper.count(Count::RcvdMalformed, run.packets()),
-                (None, _) => {
-                    on_link().for_each(|upper| upper.count(Count::RcvdUnknownGid, run.packets()));
-                }
+                (None, _) => drop_as(Count::RcvdUnknownGid, run.packets()),
             }
+            let Some(rest) = rest else { return };
+            run = rest;
         }
     }
 
@@ -79,7 +85,7 @@ impl Table {
     fn choose(
         &self,
         interface: Interface,
-        address: IpAddr,
+        gid: Ipv6Addr,
         qpn: Option<u32>,
         reading: &rcu::Guard,
     ) -> Option<&Port> {
@@ -89,7 +95,7 @@ impl Table {
             (local.interface == interface, has_qp, local.is_listed())
         };
         let better = |a, b| core::cmp::max_by_key(a, b, |local: &&Arc<Local>| merit(local));
-        Some(&self.find(interface, address).reduce(better)?.port)
+        Some(&self.find(interface, gid).reduce(better)?.port)
     }
 
     /// The ports that have an address on `interface`.
@@ -101,8 +107,10 @@ impl Table {
     }
 
     fn in_namespace(&self, namespace: NamespaceId) -> &[Arc<Local>] {
-        let start = self.locals.partition_point(|l| l.key().0 < namespace);
-        let end = self.locals.partition_point(|l| l.key().0 <= namespace);
+        let start = self.locals.partition_point(|l| l.key.namespace < namespace);
+        let end = self
+            .locals
+            .partition_point(|l| l.key.namespace <= namespace);
         self.locals.get(start..end).unwrap_or_default()
     }
 }

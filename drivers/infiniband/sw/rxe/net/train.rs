@@ -200,7 +200,9 @@ impl<'a> Train<'a> {
                 }
             }
             _ => {
-                self.depart();
+                if self.open.is_some() {
+                    self.depart();
+                }
                 match self.start(path, source_port, packet_len, identity) {
                     Ok(true) => {}
                     Ok(false) => self.lose(1, Count::SendNoMemory, Failure::Congested),
@@ -235,8 +237,13 @@ impl<'a> Train<'a> {
     }
 
     fn depart(&mut self) {
-        let Some(open) = self.open.take().filter(|open| open.outgoing.segments() > 0) else {
-            return;
+        // It is large, so it is sent from where it is.
+        let Some(open) = self
+            .open
+            .as_mut()
+            .filter(|open| open.outgoing.segments() > 0)
+        else {
+            return self.open = None;
         };
         let packets = open.outgoing.segments() as u64;
         let headers = packets.saturating_mul(open.envelope.addresses.headers_len() as u64);
@@ -256,6 +263,7 @@ impl<'a> Train<'a> {
                 Err(_) => Err(Trouble::NoRoute(peer.destination)),
             }
         });
+        self.open = None;
         match sent {
             Ok(true) => {
                 self.counters.count(Count::SentPkts, packets);

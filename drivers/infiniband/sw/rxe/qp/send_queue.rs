@@ -159,30 +159,23 @@ impl SendQueue {
         data.unwrap_or(Data::Inline(&[]))
     }
 
-    /// Copies request `index` out of the ring, if it is there and has a place.
+    /// Whether request `index` is in the ring, and has a place.
     #[inline]
-    pub(super) fn fetch(&mut self, index: u32) -> Option<Result<Request, Fault>> {
+    pub(super) fn can_fetch(&self, index: u32) -> bool {
         let (position, consumer) = (
             self.base.wrapping_add(index),
             self.base.wrapping_add(self.oldest),
         );
         let has_place = (index.wrapping_sub(self.oldest) as usize) < self.outstanding.len();
-        if !has_place
-            || !self
-                .ring
-                .geometry
-                .holds(position, self.ring.producer(), consumer)
-        {
-            return None;
-        }
-        self.copy_request(index, position)
+        has_place && (self.ring.geometry).holds(position, self.ring.producer(), consumer)
     }
 
-    #[inline(never)]
-    fn copy_request(&mut self, index: u32, position: u32) -> Option<Result<Request, Fault>> {
+    /// Copies request `index` out of the ring, once [`Self::can_fetch`] has said yes.
+    #[inline]
+    pub(super) fn fetch(&mut self, index: u32) -> Option<Result<Request, Fault>> {
         let mut copy = [0; LONGEST_ENTRY];
         let copy = copy.get_mut(..self.limits.entry_len())?;
-        self.ring.read(position, copy);
+        self.ring.read(self.base.wrapping_add(index), copy);
         let place = self.place(index);
         let outstanding = self.outstanding.get_mut(place)?;
         *outstanding = Outstanding::malformed(send::id(copy));

@@ -28,6 +28,26 @@ impl Session<'_> {
         })
     }
 
+    /// Out of line, as most looks at the send queue find nothing.
+    #[inline(never)]
+    fn take_request(&mut self, index: u32) -> Option<Result<Request, Fault>> {
+        Some(self.resources.sends.fetch(index)?.and_then(|mut request| {
+            let resources = &mut *self.resources;
+            let signaled = resources.signal_all || resources.sends.is_signaled(index);
+            let mtu = resources.attributes.path_mtu_bytes();
+            // Only messages of one packet gain from sharing trains.
+            match signaled || mtu.is_some_and(|mtu| request.len > mtu) {
+                true => resources.load.posts.doubt(),
+                false => resources.load.posts.grow(),
+            }
+            request.unwatched = !signaled && resources.sends.can_linger(index);
+            if matches!(request.verb, Verb::Read | Verb::Atomic(_)) {
+                self.check_buffers(index)?;
+            }
+            Ok(request)
+        }))
+    }
+
     #[inline]
     fn push(
         &self,
@@ -76,21 +96,10 @@ impl Session<'_> {
 impl Queues for Session<'_> {
     #[inline]
     fn fetch(&mut self, index: u32) -> Option<Result<Request, Fault>> {
-        Some(self.resources.sends.fetch(index)?.and_then(|mut request| {
-            let resources = &mut *self.resources;
-            let signaled = resources.signal_all || resources.sends.is_signaled(index);
-            let mtu = resources.attributes.path_mtu_bytes();
-            // Only messages of one packet gain from sharing trains.
-            match signaled || mtu.is_some_and(|mtu| request.len > mtu) {
-                true => resources.load.posts.doubt(),
-                false => resources.load.posts.grow(),
-            }
-            request.unwatched = !signaled && resources.sends.can_linger(index);
-            if matches!(request.verb, Verb::Read | Verb::Atomic(_)) {
-                self.check_buffers(index)?;
-            }
-            Ok(request)
-        }))
+        match self.resources.sends.can_fetch(index) {
+            true => self.take_request(index),
+            false => None,
+        }
     }
 
     #[inline]
