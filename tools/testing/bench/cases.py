@@ -68,6 +68,14 @@ def bandwidth(
     return Case(name, group, network, command, (row,), others, baseline)
 
 
+def large(verb: str, mtu: int) -> Case:
+    name = f"{verb}-1m" if mtu == 1024 else f"{verb}-1m-{mtu}"
+    title = f"1 MiB {verb.upper()}s, MTU {mtu}"
+    return bandwidth(
+        name, "sizes", title, verb=verb, size=1 << 20, mtu=mtu, options="-t 4", rivals="tcp"
+    )
+
+
 def latency(name: str, group: str, title: str, verb: str, network: str = "veth") -> Case:
     command = f"latency ib_{verb}_lat"
     rivals = {"siw": command, "tcp": "tcp_latency"} if verb == "send" else {}
@@ -118,7 +126,7 @@ CASES = [
     lossy("reorder", "WRITE, 1 ms delay, 1% reordered", "delay 1ms reorder 1%", "delay"),
     bandwidth("write-8", "sizes", "8-byte WRITEs", size=8, rivals=BOTH),
     bandwidth("write-4k", "sizes", "4 KiB WRITEs", size=4096, rivals=BOTH),
-    bandwidth("write-1m", "sizes", "1 MiB WRITEs", size=1 << 20, options="-t 4", rivals=BOTH),
+    *(large(verb, mtu) for mtu in (1024, 4096) for verb in ("write", "read", "send")),
     latency("read-latency", "sizes", "8-byte READ latency", "read"),
     bandwidth("qps-16", "sharing", "WRITE on 16 QPs", options="-q 16 -t 8", baseline="write"),
     Case(

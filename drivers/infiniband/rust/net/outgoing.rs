@@ -101,20 +101,22 @@ impl Outgoing {
             && self.fragments + 1 < sys::RS_MAX_SKB_FRAGS
     }
 
-    /// Adds a payload of `len` bytes, if `write` succeeds in overwriting all of them.
+    /// Adds up to `most` payloads of `len` bytes, and returns how many.
     ///
-    /// The outer error is `ENOMEM`, or `EINVAL` for a length that this does not
-    /// [accept](Self::accepts).
+    /// `write` gets room for at least one, end to end. It must overwrite those that it counts.
+    /// Fails with `ENOMEM`, or `EINVAL` for a length that this does not [accept](Self::accepts).
     #[inline]
-    pub fn append<E>(
+    pub fn append(
         &mut self,
         pool: &Arc<PagePool>,
-        len: usize,
-        write: impl FnOnce(&mut [u8]) -> Result<(), E>,
-    ) -> Result<Result<(), E>> {
+        (len, most): (usize, usize),
+        write: impl FnOnce(&mut [u8]) -> usize,
+    ) -> Result<usize> {
         let skb = self.skb.as_ref().filter(|_| self.accepts(len));
         let skb = skb.ok_or(EINVAL)?.0.as_ptr();
         let inline = self.segments == 0 && len <= MAX_INLINE;
+        let (segments_left, bytes_left) = (MAX_SEGMENTS - self.segments, MAX_LEN - self.len);
+        let is_full_length = len == self.segment_len;
         let room = match inline {
             // SAFETY: The packet is empty and ours, and has this room by the type invariant.
             true => unsafe {
@@ -123,17 +125,21 @@ impl Outgoing {
             },
             false => self.page_room(pool, len).ok_or(ENOMEM)?,
         };
-        if let Err(error) = write(room) {
-            return Ok(Err(error));
-        }
+        let most = match most > 1 && is_full_length {
+            true => most
+                .min(segments_left)
+                .min(room.len().min(bytes_left) / len),
+            false => 1,
+        };
+        let added = write(room.get_mut(..most * len).ok_or(EINVAL)?).min(most);
         match inline {
-            // SAFETY: The room is there by the type invariant.
-            true => _ = unsafe { sys::skb_put(skb, len as u32) },
-            false => self.pending += len,
+            // SAFETY: The room is there by the type invariant, and `added` is at most 1.
+            true => _ = unsafe { sys::skb_put(skb, (added * len) as u32) },
+            false => self.pending += added * len,
         }
-        self.segments += 1;
-        self.len += len;
-        Ok(Ok(()))
+        self.segments += added;
+        self.len += added * len;
+        Ok(added)
     }
 
     /// Hands the packet to the IP layer. Not for use with interrupts off.
@@ -201,6 +207,7 @@ impl Outgoing {
         }
     }
 
+    /// At least `len` bytes.
     #[inline]
     fn page_room(&mut self, pool: &Arc<PagePool>, len: usize) -> Option<&mut [u8]> {
         let current = self.pages.as_mut().and_then(CpuPages::current);
@@ -210,7 +217,7 @@ impl Outgoing {
             self.pages.as_mut()?.make_room(len)?;
         }
         let unused = self.pages.as_mut()?.current()?.unused();
-        unused.get_mut(self.pending..self.pending + len)
+        unused.get_mut(self.pending..)
     }
 
     #[inline]

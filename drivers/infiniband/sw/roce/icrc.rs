@@ -14,7 +14,8 @@
 //!
 //! `crc32_le` is the kernel's: reflected, with no inversion before or after.
 
-use crate::{invariant::OrWarn, wire::ICRC_LEN, wire::UDP_PORT};
+use crate::invariant::OrWarn;
+use crate::wire::{BTH_LEN, ICRC_LEN, UDP_PORT};
 
 const POLYNOMIAL: u32 = 0xedb8_8320;
 const UDP: u8 = 17;
@@ -42,15 +43,25 @@ const fn shift(mut crc: u32, bytes: i32) -> u32 {
     crc
 }
 
+/// The product of two polynomials, in the register's form: the top bit is the constant term.
+const fn multiply(mut a: u32, mut b: u32) -> u32 {
+    let mut product = 0;
+    while a != 0 {
+        product ^= if a >> 31 == 1 { b } else { 0 };
+        (a, b) = (a << 1, (b >> 1) ^ if b & 1 == 1 { POLYNOMIAL } else { 0 });
+    }
+    product
+}
+
 /// What each value of a byte adds to the CRC register, a fixed distance from the byte's start.
 struct Lut([u32; 256]);
 
 impl Lut {
     const fn new(distance: i32) -> Self {
-        let mut table = [0; 256];
+        let (mut table, factor) = ([0; 256], shift(1 << 31, distance));
         let mut rest: &mut [u32] = &mut table;
         while let [before @ .., entry] = rest {
-            *entry = shift(before.len() as u32, distance);
+            *entry = multiply(factor, before.len() as u32);
             rest = before;
         }
         Self(table)
@@ -62,7 +73,36 @@ impl Lut {
     }
 }
 
-static WORD: [Lut; 4] = [Lut::new(4), Lut::new(3), Lut::new(2), Lut::new(1)];
+/// Moves the CRC register over a fixed number of zero bytes.
+struct Stride([Lut; 4]);
+
+impl Stride {
+    const fn new(bytes: usize) -> Self {
+        const fn lut(bytes: usize, place: i32) -> Lut {
+            Lut::new((bytes as i32).wrapping_sub(place))
+        }
+        Self([lut(bytes, 0), lut(bytes, 1), lut(bytes, 2), lut(bytes, 3)])
+    }
+
+    #[inline]
+    fn apply(&self, crc: u32) -> u32 {
+        let [a, b, c, d] = crc.to_le_bytes();
+        self.0[0].get(a) ^ self.0[1].get(b) ^ self.0[2].get(c) ^ self.0[3].get(d)
+    }
+}
+
+/// All that a MIDDLE packet has beside its payload.
+const MIDDLE: usize = BTH_LEN + ICRC_LEN;
+
+static WORD: Stride = Stride::new(4);
+/// For the MIDDLE packets of each MTU.
+static MIDDLES: [Stride; 5] = [
+    const { Stride::new(256 + MIDDLE) },
+    const { Stride::new(512 + MIDDLE) },
+    const { Stride::new(1024 + MIDDLE) },
+    const { Stride::new(2048 + MIDDLE) },
+    const { Stride::new(4096 + MIDDLE) },
+];
 /// The IPv4 identification starts 24 bytes before the BTH.
 static ID: [Lut; 2] = [Lut::new(24), Lut::new(23)];
 static VARIANT: Lut = Lut::new(-(VARIANT_BYTE as i32));
@@ -77,11 +117,9 @@ pub const SHORT: usize = 64;
 #[inline]
 pub fn absorb(mut crc: u32, mut bytes: &[u8]) -> u32 {
     while let Some((word, rest)) = bytes.split_first_chunk() {
-        let [a, b, c, d] = (crc ^ u32::from_le_bytes(*word)).to_le_bytes();
-        crc = WORD[0].get(a) ^ WORD[1].get(b) ^ WORD[2].get(c) ^ WORD[3].get(d);
-        bytes = rest;
+        (crc, bytes) = (WORD.apply(crc ^ u32::from_le_bytes(*word)), rest);
     }
-    let step = |crc: u32, byte: &u8| (crc >> 8) ^ WORD[3].get(crc as u8 ^ byte);
+    let step = |crc: u32, byte: &u8| (crc >> 8) ^ WORD.0[3].get(crc as u8 ^ byte);
     bytes.iter().fold(crc, step)
 }
 
@@ -160,6 +198,42 @@ impl Prefix {
     ) -> [u8; ICRC_LEN] {
         let variant = packet.get(VARIANT_BYTE).or_warn().copied().unwrap_or(0);
         finish(crc32_le(self.seed(id, variant), packet))
+    }
+}
+
+/// Predicts one CRC over MIDDLE packets that lie end to end, ICRCs and all.
+///
+/// A right packet turns its own seed into [`RESIDUE`], so what it does to any other value follows
+/// from linearity. One wrong packet always changes the result, and several fail to do so only as
+/// often as one CRC fails. A single pass readies the vector unit once, not for each packet.
+#[derive(Clone, Copy)]
+pub struct Run {
+    stride: &'static Stride,
+    crc: u32,
+}
+
+impl Run {
+    /// A run of one packet, whose seed starts the CRC, if a MIDDLE can be `packet_len` bytes long.
+    #[inline]
+    pub fn new(packet_len: usize) -> Option<Self> {
+        let mtu = Some(packet_len.checked_sub(MIDDLE)?).filter(|mtu| mtu.is_power_of_two())?;
+        let stride = MIDDLES.get(mtu.trailing_zeros().checked_sub(8)? as usize)?;
+        Some(Self {
+            stride,
+            crc: RESIDUE,
+        })
+    }
+
+    /// Adds a packet whose CRC would start with `seed`.
+    #[inline]
+    pub fn push(&mut self, seed: u32) {
+        self.crc = RESIDUE ^ self.stride.apply(self.crc ^ seed);
+    }
+
+    /// The CRC of the packets, if each ICRC is right.
+    #[inline]
+    pub fn crc(&self) -> u32 {
+        self.crc
     }
 }
 

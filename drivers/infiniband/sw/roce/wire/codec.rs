@@ -170,6 +170,13 @@ impl Writer<'_> {
 }
 
 impl Headers {
+    /// Whether a BTH, in two big-endian parts, is that of a FIRST or MIDDLE without AckReq.
+    #[inline]
+    pub fn is_partial(front: u64, last_word: u32) -> bool {
+        let known = opcode::split(front.to_be_bytes()[0]);
+        last_word & ACK_REQUEST == 0 && known.is_some_and(|(_, operation)| !operation.ends())
+    }
+
     /// Parses a packet whose UDP payload, ICRC included, is `packet_len` bytes long.
     ///
     /// `start` holds the first [`MAX_HEADERS_LEN`] bytes, or all of a shorter packet. Anything in

@@ -175,6 +175,12 @@ impl Batch<'_> {
         self.ask(RxBatch::interface, |local| local.interface)
     }
 
+    /// See [`RxBatch::is_partial`].
+    #[inline]
+    pub(crate) fn is_partial(&self) -> bool {
+        self.ask(RxBatch::is_partial, |_| false)
+    }
+
     /// How many packets are left.
     #[inline]
     pub(crate) fn packets(&self) -> u32 {

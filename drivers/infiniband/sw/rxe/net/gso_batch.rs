@@ -8,15 +8,16 @@ use super::fallback::RcPsn;
 use super::ip::icrc_prefix;
 use super::path::Path;
 use super::peer::Peer;
-use core::convert::Infallible;
+use core::mem::take;
 use kernel::prelude::*;
-use kernel::sync::{atomic::Relaxed, rcu, Arc};
+use kernel::sync::{rcu, Arc};
 use rdma::net::{IpUdpHeader, Outgoing, Route, SendBuffer};
 use rdma::span::{Source, Target};
 use rdma::sync::AccessOnce;
 use roce::icrc::{self, Prefix};
 use roce::invariant::{Exact, OrWarn};
 use roce::wire::{padding, Headers, Operation, ACK_REQUEST, BTH_LEN, ICRC_LEN, MAX_HEADERS_LEN};
+use roce::Psn;
 
 /// Takes the payload of one packet.
 pub(crate) struct PayloadWriter<'a> {
@@ -33,7 +34,7 @@ impl PayloadWriter<'_> {
     }
 }
 
-/// A packet that is about to be added.
+/// The next of some packets that differ only in their PSNs and payloads.
 #[derive(Clone, Copy)]
 struct Packet<'a> {
     path: &'a Path,
@@ -41,8 +42,77 @@ struct Packet<'a> {
     /// Its IP id, should it start a batch.
     id: u16,
     psn: Option<RcPsn>,
+    headers: &'a [u8],
+    /// The last word of the BTH.
+    psn_word: (u32, Psn),
+    payload_len: usize,
     /// From the BTH to the ICRC.
     len: usize,
+}
+
+impl<'a> Packet<'a> {
+    #[inline]
+    fn new(
+        (path, source_port): (&'a Path, u16),
+        headers: &Headers,
+        payload_len: u32,
+        buffer: &'a mut [u8; MAX_HEADERS_LEN],
+    ) -> Self {
+        let headers_len = headers.encode(payload_len, buffer);
+        let padded = payload_len.plus(padding(payload_len)) as usize;
+        Self {
+            path,
+            source_port,
+            id: path.next_id.read_once() as u16,
+            psn: RcPsn::of(headers),
+            headers: buffer.get(..headers_len).or_warn().unwrap_or_default(),
+            psn_word: (
+                if headers.ack_request { ACK_REQUEST } else { 0 },
+                headers.psn,
+            ),
+            payload_len: payload_len as usize,
+            len: padded.plus(headers_len.plus(ICRC_LEN)),
+        }
+    }
+
+    #[inline]
+    fn advance(&mut self, count: u32) {
+        self.id = self.id.wrapping_add(count as u16);
+        self.psn_word.1 = self.psn_word.1.plus(count);
+        (self.psn.iter_mut()).for_each(|it| it.psn = self.psn_word.1);
+    }
+
+    /// Makes `bytes` the packet that comes `place` after this one, all but its ICRC. Whatever
+    /// `fill` leaves becomes zeros: nothing of an older packet may leak.
+    #[inline]
+    fn write<E>(
+        &self,
+        bytes: &mut [u8],
+        place: u32,
+        fill: impl FnOnce(&mut PayloadWriter<'_>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let bth = bytes.split_first_chunk_mut::<BTH_LEN>();
+        let Some(((bth, rest), (front, extension))) =
+            bth.zip(self.headers.split_first_chunk()).or_warn()
+        else {
+            return Ok(());
+        };
+        let (flags, psn) = self.psn_word;
+        *bth = *front;
+        bth[8..].copy_from_slice(&(flags | psn.plus(place).get()).to_be_bytes());
+        let mut whole = Target::from(&mut *rest);
+        if !extension.is_empty() {
+            whole.copy_from(extension.into());
+        }
+        let room = whole.slice(extension.len(), self.payload_len);
+        let mut writer = PayloadWriter { room, filled: 0 };
+        fill(&mut writer)?;
+        let end = extension.len().plus(writer.filled);
+        if let Some(padding @ [_, ..]) = rest.get_mut(end..) {
+            padding.fill(0);
+        }
+        Ok(())
+    }
 }
 
 /// The packets that have not left yet.
@@ -176,53 +246,37 @@ impl<'a> GsoBatch<'a> {
         mut fill: impl FnMut(u32, &mut PayloadWriter<'_>) -> Result<(), E>,
     ) -> Result<(), (u32, E)> {
         let mut buffer = [0; MAX_HEADERS_LEN];
-        let headers_len = headers.encode(len, &mut buffer);
-        let ack_request = if headers.ack_request { ACK_REQUEST } else { 0 };
-        let packet_len = (len.plus(padding(len)) as usize).plus(headers_len.plus(ICRC_LEN));
-        let (first, first_id) = (RcPsn::of(headers), path.next_id.read_once());
+        let mut packet = Packet::new((path, source_port), headers, len, &mut buffer);
+        let (first, mut added, mut result) = (packet.psn, 0, Ok(()));
         if first.is_some_and(|first| path.fallback.sending(first)) {
             self.counters.count(Count::GsoFallbacks, 1);
         }
-        let pushed = (0..count).try_for_each(|place| {
-            let psn = headers.psn.plus(place);
-            buffer[8..BTH_LEN].copy_from_slice(&(ack_request | psn.get()).to_be_bytes());
-            let encoded = buffer.get(..headers_len).or_warn().unwrap_or_default();
-            let packet = Packet {
-                path,
-                source_port,
-                id: first_id.wrapping_add(place) as u16,
-                psn: first.map(|first| RcPsn { psn, ..first }),
-                len: packet_len,
-            };
-            let fill = |writer: &mut PayloadWriter<'_>| fill(place, writer);
-            (self.append::<1, E>(&packet, encoded, len, fill)).map_err(|error| (place, error))?;
-            if headers.operation == Operation::Flush && path.flush_forms.needs_both(psn) {
-                self.append_other_flush(packet, encoded);
+        while added < count && result.is_ok() {
+            let more = self.append::<1>(&packet, count.minus(added), |place, writer| {
+                let filled = fill(added.plus(place), writer);
+                filled.map_err(|error| result = Err(error))
+            });
+            if headers.operation == Operation::Flush && path.flush_forms.needs_both(headers.psn) {
+                self.append_other_flush(packet);
             }
-            Ok(())
-        });
-        let added = pushed.as_ref().err().map_or(count, |(place, _)| *place);
-        path.next_id.write_once(first_id.wrapping_add(added));
+            packet.advance(more);
+            added = added.plus(more);
+        }
+        path.next_id.write_once(packet.id.into());
         if let (Some(first), 1..) = (first, added) {
             path.fallback.sent(first, added);
         }
-        pushed
+        result.map_err(|error| (added, error))
     }
 
     /// Adds one packet whose ICRC is wrong.
     #[cold]
     pub(crate) fn push_corrupt(&mut self, path: &Path, port: u16, headers: &Headers, bytes: &[u8]) {
-        let (mut buffer, len) = ([0; MAX_HEADERS_LEN], bytes.len() as u32);
-        let headers_len = headers.encode(len, &mut buffer);
-        let encoded = buffer.get(..headers_len).or_warn().unwrap_or_default();
-        let packet = Packet {
-            path,
-            source_port: port,
-            id: path.next_id.fetch_add(1, Relaxed) as u16,
-            psn: None,
-            len: (len.plus(padding(len)) as usize).plus(headers_len.plus(ICRC_LEN)),
-        };
-        let Ok(()) = self.append::<0, Infallible>(&packet, encoded, len, |writer| {
+        let mut buffer = [0; MAX_HEADERS_LEN];
+        let mut packet = Packet::new((path, port), headers, bytes.len() as u32, &mut buffer);
+        packet.psn = None;
+        path.next_id.write_once(packet.id.wrapping_add(1).into());
+        self.append::<0>(&packet, 1, |_, writer| {
             writer.append(bytes.into());
             Ok(())
         });
@@ -230,43 +284,50 @@ impl<'a> GsoBatch<'a> {
 
     /// Adds a FLUSH in [the C driver's form](super::flush). Its loss says nothing of batches.
     #[cold]
-    fn append_other_flush(&mut self, mut packet: Packet<'_>, headers: &[u8]) {
+    fn append_other_flush(&mut self, mut packet: Packet<'_>) {
         packet.psn = None;
-        let Ok(()) = self.append::<2, Infallible>(&packet, headers, 0, |_| Ok(()));
+        self.append::<2>(&packet, 1, |_, _| Ok(()));
     }
 
-    /// The ICRC covers the packet `PASSES` times.
+    /// Adds up to `most` packets, until `fill` fails, and returns how many. Each ICRC covers its
+    /// packet `PASSES` times.
     #[inline]
-    fn append<const PASSES: u8, E>(
+    fn append<const PASSES: u8>(
         &mut self,
         packet: &Packet<'_>,
-        headers: &[u8],
-        payload_len: u32,
-        fill: impl FnOnce(&mut PayloadWriter<'_>) -> Result<(), E>,
-    ) -> Result<(), E> {
+        most: u32,
+        mut fill: impl FnMut(u32, &mut PayloadWriter<'_>) -> Result<(), ()>,
+    ) -> u32 {
         let Some(pending) = self.make_room(packet) else {
-            return Ok(());
+            return 1;
         };
-        let id = (pending.header.id).wrapping_add(pending.outgoing.segments() as u16);
+        let segments = pending.outgoing.segments();
+        let id = pending.header.id.wrapping_add(segments as u16);
         let prefix = match packet.len == pending.packet_len {
             true => pending.prefix,
             false => icrc_prefix(&pending.header, packet.len),
         };
+        // Whether a second packet may join the first is yet to be asked.
+        let most = if segments == 0 { 1 } else { most as usize };
         let pages = &packet.path.registry.pages;
-        let appended = pending.outgoing.append(pages, packet.len, |bytes| {
-            let mut whole = Target::from(&mut *bytes);
-            let payload_at = whole.copy_from(headers.into());
-            let room = whole.slice(payload_at, payload_len as usize);
-            let mut writer = PayloadWriter { room, filled: 0 };
-            fill(&mut writer)?;
-            let end = payload_at.plus(writer.filled);
-            write_trailer::<PASSES>(bytes, end, prefix, id);
-            Ok(())
+        let appended = (pending.outgoing).append(pages, (packet.len, most), |mut room| {
+            let mut place = 0u32;
+            while let Some((bytes, rest)) = take(&mut room).split_at_mut_checked(packet.len) {
+                let Some((covered, icrc)) = bytes.split_last_chunk_mut().or_warn() else {
+                    break;
+                };
+                if (packet.write(covered, place, |writer| fill(place, writer))).is_err() {
+                    break;
+                }
+                *icrc = prefix.icrc(id.wrapping_add(place as u16), covered, crc32::<PASSES>);
+                (room, place) = (rest, place.wrapping_add(1));
+            }
+            place as usize
         });
         appended.unwrap_or_else(|_| {
             self.count_drop(1, NO_MEMORY);
-            Ok(())
-        })
+            1
+        }) as u32
     }
 
     /// Sends what is left, and tells whether all packets since the last call have left.
@@ -320,15 +381,10 @@ impl<'a> GsoBatch<'a> {
     }
 }
 
-/// Writes the ICRC, and zeros from `end` up to it: nothing of an older packet may leak.
-fn write_trailer<const PASSES: u8>(packet: &mut [u8], end: usize, prefix: Prefix, id: u16) {
-    if let Some((covered, icrc)) = packet.split_last_chunk_mut().or_warn() {
-        covered.iter_mut().skip(end).for_each(|byte| *byte = 0);
-        *icrc = prefix.icrc(id, covered, |seed, bytes| {
-            (0..PASSES).fold(seed, |crc, _| match bytes.len() <= icrc::SHORT {
-                true => icrc::absorb(crc, bytes),
-                false => Source::from(bytes).crc32(crc),
-            })
-        });
-    }
+#[inline]
+fn crc32<const PASSES: u8>(seed: u32, bytes: &[u8]) -> u32 {
+    (0..PASSES).fold(seed, |crc, _| match bytes.len() <= icrc::SHORT {
+        true => icrc::absorb(crc, bytes),
+        false => Source::from(bytes).crc32(crc),
+    })
 }

@@ -9,7 +9,7 @@ use core::mem::{replace, take};
 use core::net::Ipv6Addr;
 use rdma::net::{Incoming, Interface, IpUdpHeader};
 use rdma::span::Target;
-use roce::icrc::{self, Prefix, RESIDUE, VARIANT_BYTE};
+use roce::icrc::{self, Prefix, Run, RESIDUE, VARIANT_BYTE};
 use roce::invariant::Exact;
 use roce::wire::{Headers, Operation, Parsed, BTH_LEN, ICRC_LEN, MAX_HEADERS_LEN};
 use roce::Psn;
@@ -35,8 +35,8 @@ pub(crate) struct RxBatch {
     counted: bool,
     /// How many packets from the current one on are alike, and have a right ICRC.
     verified: u32,
-    /// The ICRC of the packet after those is wrong for the IP id that it should have.
-    next_failed: bool,
+    /// A run of packets has had a wrong ICRC, so the rest are verified one by one.
+    is_suspect: bool,
     /// Where the payload of each verified packet starts, and how long it is.
     payload: (u8, u32),
 }
@@ -57,7 +57,7 @@ impl RxBatch {
             interface,
             counted: false,
             verified: 0,
-            next_failed: false,
+            is_suspect: false,
             payload: (0, 0),
         }
     }
@@ -96,7 +96,7 @@ impl RxBatch {
     ///
     /// That is 1, unless it is a MIDDLE without AckReq: then the good packets that follow it count
     /// too, while they differ only in having the next PSN. Bad packets before it are counted and
-    /// dropped. No ICRC is verified twice.
+    /// dropped.
     #[inline]
     pub(crate) fn peek(&mut self, counters: &dyn Counters) -> Option<(Headers, u32, u32)> {
         if !replace(&mut self.counted, true) {
@@ -146,7 +146,6 @@ impl RxBatch {
     pub(crate) fn advance(&mut self, count: u32) {
         self.start = self.start.plus(self.segment_len.times(count)).min(self.end);
         self.id = (self.id).wrapping_add(self.id_step.wrapping_mul(count as u16));
-        self.next_failed &= count <= self.verified;
         // A bad packet is passed without having been verified.
         self.verified = self.verified.saturating_sub(count);
     }
@@ -173,6 +172,14 @@ impl RxBatch {
     #[inline]
     pub(crate) fn congested(&self) -> bool {
         self.header().traffic_class & ECN_MASK == ECN_MASK
+    }
+
+    /// Whether this is one packet that neither ends a message nor asks for an ACK, so that nobody
+    /// waits for it yet. It has not been verified.
+    #[inline]
+    pub(crate) fn is_partial(&self) -> bool {
+        let is_partial = |(front, word)| Headers::is_partial(front, word);
+        self.left() <= self.segment_len && self.bytes().bth().is_some_and(is_partial)
     }
 
     /// The interface that they came by.
@@ -224,10 +231,20 @@ impl RxBatch {
         let may_repeat = parsed.headers.operation.is_middle() && !parsed.headers.ack_request;
         if self.verified > 0 {
             // A sender on this host may have rewritten the pages since.
-            if !may_repeat && self.verified > 1 {
-                (self.verified, self.next_failed) = (1, false);
+            if !may_repeat {
+                self.verified = 1;
             }
             return Ok(parsed);
+        }
+        if let (true, Some(front)) = (
+            may_repeat && len < self.left() as usize,
+            start.first_chunk(),
+        ) {
+            if let Some(count) = self.verify_run(*front, parsed.headers.psn) {
+                self.verified = count;
+                return Ok(parsed);
+            }
+            self.is_suspect = true;
         }
 
         let prefix = match len == self.segment_len as usize {
@@ -245,35 +262,33 @@ impl RxBatch {
             is_right
                 || (parsed.headers.operation == Operation::Flush && packet.has_icrc(first_pass()))
         };
-        if self.next_failed || !fits(self.id) {
+        if !fits(self.id) {
             let first_id = self.header().id;
             if self.id == first_id || !fits(first_id) {
                 return Err(Count::RcvdBadIcrc);
             }
-            (self.id, self.id_step) = (first_id, 0);
+            (self.id, self.id_step, self.is_suspect) = (first_id, 0, false);
         }
-        (self.verified, self.next_failed) = (1, false);
-        if let (true, Some(front)) = (may_repeat, start.first_chunk()) {
-            self.verify_followers(*front, parsed.headers.psn);
-        }
+        self.verified = 1;
         Ok(parsed)
     }
 
-    /// Verifies the packets after the current one while their BTH is `front` and the next PSN.
-    fn verify_followers(&mut self, front: [u8; 8], psn: Psn) {
+    /// Counts the packets from the current one on whose BTH is `front` and the next PSN, unless an
+    /// ICRC among them is wrong.
+    #[inline(never)]
+    fn verify_run(&self, front: [u8; 8], psn: Psn) -> Option<u32> {
         let stride = self.segment_len as usize;
-        let mut bytes = self.bytes().skip(stride);
-        let (mut count, mut id, mut failed) = (1, self.id, false);
-        while bytes.len >= stride
-            && bytes.bth() == Some((u64::from_be_bytes(front), psn.plus(count).get()))
+        let mut run = Run::new(stride).filter(|_| !self.is_suspect)?;
+        let seed = |id| self.prefix.seed(id, front[VARIANT_BYTE]);
+        let (mut count, mut id, mut rest) = (1, self.id, self.bytes().skip(stride));
+        while rest.len >= stride
+            && rest.bth() == Some((u64::from_be_bytes(front), psn.plus(count).get()))
         {
             id = id.wrapping_add(self.id_step);
-            failed = !(bytes.part(0, stride)).has_icrc(self.prefix.seed(id, front[VARIANT_BYTE]));
-            if failed {
-                break;
-            }
-            (count, bytes) = (count.plus(1), bytes.skip(stride));
+            run.push(seed(id));
+            (count, rest) = (count.plus(1), rest.skip(stride));
         }
-        (self.verified, self.next_failed) = (count, failed);
+        let packets = self.bytes().part(0, stride.times(count as usize));
+        (packets.crc32(seed(self.id)) == run.crc()).then_some(count)
     }
 }

@@ -3,7 +3,7 @@
 //! Makes a batch of arbitrary bytes, most of whose packets are good.
 
 use crate::net::{Incoming, IpUdpHeader};
-use roce::wire::{ICRC_LEN, UDP_PORT};
+use roce::wire::{BTH_LEN, ICRC_LEN, UDP_PORT};
 
 /// Bytes read as choices. After the end, every choice is 0.
 pub(crate) struct Input<'a>(pub(crate) &'a [u8]);
@@ -56,7 +56,9 @@ impl GsoBatch {
             id_step: (!input.seldom()).into(),
         };
 
-        let (count, segment_len) = (1 + input.below(12), 1 + input.below(160));
+        let count = 1 + input.below(12);
+        // MIDDLE packets of an MTU's length are verified in runs.
+        let segment_len = [1 + input.below(160), BTH_LEN + 256 + ICRC_LEN][input.below(2)];
         // The BTH and the longest headers after it, which each packet inherits.
         let mut start = input.bytes(40);
         // The MIDDLE packets, FLUSH, a datagram, or anything.

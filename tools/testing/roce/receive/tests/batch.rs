@@ -7,7 +7,7 @@ use simulator::Random;
 #[test]
 fn garbage_batches() {
     for seed in 0..10_000 {
-        let bytes = Random(seed).bytes(2500);
+        let bytes = Random(seed).bytes(4000);
         let result = std::panic::catch_unwind(|| receive::batch(&bytes));
         assert!(result.is_ok(), "seed {seed}");
     }

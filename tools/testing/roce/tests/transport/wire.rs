@@ -82,6 +82,33 @@ fn the_table_agrees_with_the_bitwise_crc_at_every_short_length() {
 }
 
 #[test]
+fn one_crc_over_a_run_of_packets_finds_any_wrong_one() {
+    let seeds = [0x1234_5678, 0, 0xdead_beef];
+    for mtu in [256, 512, 1024, 2048, 4096] {
+        let len = 12 + mtu + 4;
+        let mut bytes = Vec::new();
+        for seed in seeds {
+            let body: Vec<u8> = (0..len - 4)
+                .map(|at| (at * 37 + bytes.len()) as u8)
+                .collect();
+            bytes.extend(&body);
+            bytes.extend(icrc::finish(crc32_le(seed, &body)));
+        }
+        let mut run = icrc::Run::new(len).unwrap();
+        seeds[1..].iter().for_each(|&seed| run.push(seed));
+        assert_eq!(crc32_le(seeds[0], &bytes), run.crc(), "{mtu}");
+        for at in [0, len - 1, len + 100, 3 * len - 1] {
+            bytes[at] ^= 1;
+            assert_ne!(crc32_le(seeds[0], &bytes), run.crc(), "{mtu}, {at}");
+            bytes[at] ^= 1;
+        }
+    }
+    for len in [0, 16, 16 + 128, 16 + 300, 16 + 8192] {
+        assert!(icrc::Run::new(len).is_none(), "{len}");
+    }
+}
+
+#[test]
 fn the_icrc_is_scapys() {
     for packet in [SEND, MARKED_NAK, CNP].map(hex) {
         let len = packet.len() as u16 - 28;
