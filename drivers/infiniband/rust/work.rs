@@ -5,7 +5,12 @@
 use crate::sys;
 use core::ptr::NonNull;
 use kernel::prelude::*;
+use kernel::task::Task;
 use kernel::workqueue::{Queue, RawWorkItem};
+
+/// How many times dearer than on real hardware it is to wake a worker. In User-Mode Linux, that takes
+/// signals and switches between the host's threads.
+pub const WAKE_UP_COST: u32 = if cfg!(CONFIG_UML) { 20 } else { 1 };
 
 /// An unbound workqueue. Dropping it sleeps until its work is done.
 ///
@@ -24,7 +29,7 @@ unsafe impl Sync for Workqueue {}
 impl Workqueue {
     /// A queue whose work may wait for memory, and shares the CPUs evenly with processes.
     pub fn new(name: &CStr) -> Result<Self> {
-        Self::allocate(name, 0, 0)
+        Self::allocate(name, sys::WQ_UNBOUND, 0)
     }
 
     /// The same for work that never sleeps. It runs only two items for each CPU at a time: a
@@ -32,17 +37,20 @@ impl Workqueue {
     pub fn cpu_bound(name: &CStr) -> Result<Self> {
         // SAFETY: It only reads a counter.
         let max_active = 2 * unsafe { sys::rs_num_online_cpus() };
-        Self::allocate(name, 0, max_active as c_int)
+        Self::allocate(name, sys::WQ_UNBOUND, max_active as c_int)
     }
 
     /// A high-priority queue that makes progress when memory is short, for work that reclaim
     /// waits for.
     pub fn for_reclaim(name: &CStr) -> Result<Self> {
-        Self::allocate(name, sys::WQ_MEM_RECLAIM | sys::WQ_HIGHPRI, 0)
+        Self::allocate(
+            name,
+            sys::WQ_UNBOUND | sys::WQ_MEM_RECLAIM | sys::WQ_HIGHPRI,
+            0,
+        )
     }
 
     fn allocate(name: &CStr, flags: c_uint, max_active: c_int) -> Result<Self> {
-        let flags = flags | sys::WQ_UNBOUND;
         // SAFETY: The name is a C string, which the queue copies.
         let queue = unsafe { sys::rs_alloc_workqueue(name.as_char_ptr(), flags, max_active) };
         NonNull::new(queue).map(Self).ok_or(ENOMEM)
@@ -69,6 +77,40 @@ impl Drop for Workqueue {
     fn drop(&mut self) {
         // SAFETY: We own the queue, and only its own work, which this waits for, can add to it.
         unsafe { sys::destroy_workqueue(self.0.as_ptr()) };
+    }
+}
+
+/// A workqueue whose work takes the CPU from a given task. Dropping it sleeps until that is done.
+pub struct UrgentQueue(Workqueue);
+
+impl UrgentQueue {
+    /// A per-CPU queue of high priority.
+    pub fn new(name: &CStr) -> Result<Self> {
+        Workqueue::allocate(name, sys::RS_WQ_PERCPU | sys::WQ_HIGHPRI, 0).map(Self)
+    }
+
+    /// As [`Workqueue::drain`].
+    pub fn drain(&self) {
+        self.0.drain();
+    }
+
+    /// Queues `work` on the CPU of `task`, if that is runnable and the CPU is another than ours.
+    #[inline]
+    pub fn interrupt<W: RawWorkItem<ID> + Send + 'static, const ID: u64>(
+        &self,
+        task: &Task,
+        work: W,
+    ) -> Option<W::EnqueueOutput> {
+        // It keeps the other CPU online.
+        let _preemption = crate::sync::preempt_disable();
+        // SAFETY: The task is borrowed.
+        let cpu = unsafe { sys::rs_task_other_cpu(task.as_ptr().cast()) };
+        let queue = self.0 .0.as_ptr().cast();
+        // SAFETY: The queue is valid, and `cpu` is a possible one. As in `Queue::enqueue`, the
+        // closure fails only if the item is queued, and `W` is `Send` and static.
+        (cpu >= 0).then(|| unsafe {
+            work.__enqueue(|work| kernel::bindings::queue_work_on(cpu, queue, work))
+        })
     }
 }
 

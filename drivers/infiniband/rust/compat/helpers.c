@@ -4,6 +4,7 @@
  */
 
 #include <crypto/hash.h>
+#include <linux/workqueue.h>
 #include <net/dst.h>
 #include <net/udp_tunnel.h>
 #include <rdma/ib_umem.h>
@@ -12,6 +13,12 @@
 #ifdef LACKS_DST_DEV_RCU
 #define dst_dev_rcu(dst) READ_ONCE((dst)->dev)
 #endif
+
+#ifdef LACKS_WQ_PERCPU
+/* That is the default. */
+#define WQ_PERCPU 0
+#endif
+const unsigned int RS_WQ_PERCPU = WQ_PERCPU;
 
 #ifdef LACKS_UMEM_GET_VA
 #define ib_umem_get_va ib_umem_get

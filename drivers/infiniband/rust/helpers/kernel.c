@@ -132,6 +132,14 @@ unsigned int rs_num_online_cpus(void)
 	return num_online_cpus();
 }
 
+/* The CPU of @task, if it is runnable and that is not ours; or else -1. */
+int rs_task_other_cpu(struct task_struct *task)
+{
+	int cpu = task_cpu(task);
+
+	return task_is_running(task) && cpu != raw_smp_processor_id() ? cpu : -1;
+}
+
 struct workqueue_struct *rs_alloc_workqueue(const char *name, unsigned int flags, int max_active)
 {
 	return alloc_workqueue("%s", flags, max_active, name);

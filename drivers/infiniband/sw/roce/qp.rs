@@ -40,7 +40,7 @@ pub struct Flight {
     pub window: u32,
     /// How many packets go together and share an ACK.
     pub burst: u32,
-    /// A packet of its requests, or of their responses, has been lost lately.
+    /// A packet to or from the QP has been lost lately.
     pub is_lossy: bool,
 }
 
@@ -138,7 +138,7 @@ impl Qp {
             packets: self.requester.in_flight(),
             window: self.requester.window.size(),
             burst: self.requester.window.burst(),
-            is_lossy: self.requester.timer.is_lossy(now),
+            is_lossy: self.requester.timer.is_lossy(now) || self.responder.is_lossy(now),
         }
     }
 
@@ -276,17 +276,6 @@ impl Qp {
     /// burst that does not fit what is left. Every burst fits 64. A READ request costs 1, and ACKs,
     /// NAKs and timers nothing.
     pub fn advance<H: Host>(&mut self, now: Nanos, budget: u32, host: &mut H) -> Progress {
-        self.advance_limited(now, budget, budget, host)
-    }
-
-    /// As [`Qp::advance`], with at most `new` of the budget for packets of new requests.
-    pub fn advance_limited<H: Host>(
-        &mut self,
-        now: Nanos,
-        budget: u32,
-        new: u32,
-        host: &mut H,
-    ) -> Progress {
         let mut progress = Progress::default();
         if self.setup.kind == QpType::Rc && self.can_receive() {
             let cx = &mut Context::new(host, &self.setup, &mut self.pacer, now);
@@ -303,7 +292,6 @@ impl Qp {
             cx.budget = budget;
             let result = self.requester.advance(cx);
             progress.more |= core::mem::take(&mut cx.over_budget);
-            cx.budget = cx.budget.min(new);
             let may_begin = self.state == State::Rts;
             let result = result.and_then(|()| self.requester.send(cx, may_begin));
             progress.more_requests = cx.over_budget;

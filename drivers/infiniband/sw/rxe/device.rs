@@ -13,7 +13,7 @@ use rdma::device::Handle;
 use rdma::net::EncodedHeader;
 use rdma::ratelimit::RateLimit;
 use rdma::sync::AccessOnce;
-use rdma::work::Workqueue;
+use rdma::work::{UrgentQueue, Workqueue};
 use roce::wire::{BTH_LEN, ICRC_LEN};
 
 /// The number of a device's one port.
@@ -32,6 +32,8 @@ pub(crate) fn port_mtu(netdev_mtu: u32) -> u32 {
 pub(crate) struct Workqueues {
     /// Runs the QPs of processes, and never sleeps.
     pub(crate) user: Workqueue,
+    /// Does the same in place of their process, when no CPU is idle.
+    pub(crate) urgent: UrgentQueue,
     /// Runs the QPs of processes that have to wait for memory.
     pub(crate) fault: Workqueue,
     /// Runs the QPs of kernel consumers, which reclaim may wait for.
@@ -44,6 +46,7 @@ impl Workqueues {
     pub(crate) fn new() -> Result<Self> {
         Ok(Self {
             user: Workqueue::cpu_bound(c"rxe_user")?,
+            urgent: UrgentQueue::new(c"rxe_urgent")?,
             fault: Workqueue::new(c"rxe_fault")?,
             kernel: Workqueue::for_reclaim(c"rxe_kernel")?,
             event: Workqueue::new(c"rxe_event")?,
@@ -52,6 +55,7 @@ impl Workqueues {
 
     /// Waits for the work of destroyed QPs, which queues no more.
     pub(crate) fn drain(&self) {
+        self.urgent.drain();
         [&self.user, &self.fault, &self.kernel, &self.event].map(Workqueue::drain);
     }
 }

@@ -11,7 +11,7 @@ mod traffic;
 
 pub(crate) use description::{Description, PathStatus};
 pub(crate) use events::PendingEvents;
-pub(crate) use traffic::Traffic;
+pub(crate) use traffic::{Traffic, STEP_PACKETS};
 
 use crate::checks::{Checker, QpChecks};
 use crate::counters::{Count, Set};
@@ -24,9 +24,6 @@ use kernel::prelude::*;
 use kernel::sync::Arc;
 use rdma::verbs::qp::Attributes;
 use roce::{Blocked, Cause, Changes, Mtu, Nanos, Progress, ResponderResource, State};
-
-/// The packets after which a step stops receiving, and those that it sends in each role.
-const STEP_PACKETS: u32 = 128;
 
 /// News for a QP, as a bit.
 #[derive(Clone, Copy)]
@@ -121,9 +118,9 @@ impl Engine {
         }
     }
 
-    /// Handles `signals` and some of the packets that wait, and sends what is due. Of new requests
-    /// it sends at most `new` packets.
-    pub(crate) fn step(&mut self, step: Step<'_>, signals: u32, new: u32) -> (Progress, Traffic) {
+    /// Handles `signals` and some of the packets that wait, and sends what is due: at `most` so many
+    /// packets in each role.
+    pub(crate) fn step(&mut self, step: Step<'_>, signals: u32, most: u32) -> (Progress, Traffic) {
         let (now, transport) = (step.now, &mut self.transport);
         let counters = (step.inbox.device.counters).for_qp(self.bound_counters.as_deref());
         let mut host = QpHost::new(step, transport, &mut self.resources, &self.link, &counters);
@@ -132,7 +129,7 @@ impl Engine {
         let received = receive_backlog(transport, &mut host, &mut self.backlog);
         host.notify();
         let mut left = (host.strictly(|it| it.pause()).flatten())
-            .unwrap_or_else(|| transport.advance_limited(now, STEP_PACKETS, new, &mut host));
+            .unwrap_or_else(|| transport.advance(now, most, &mut host));
         host.strictly(|it| it.advanced(&mut left));
         left.blocked |= received.is_err();
         if host.is_injecting() {

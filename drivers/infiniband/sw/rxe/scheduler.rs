@@ -14,6 +14,7 @@ mod policy;
 mod runner;
 mod timer;
 mod upper;
+mod worker;
 
 use crate::context::Context;
 use crate::counters::Count;
@@ -24,16 +25,13 @@ use kernel::prelude::*;
 use kernel::sync::atomic::Atomic;
 use kernel::sync::Arc;
 use kernel::time::hrtimer::HrTimer;
-use kernel::workqueue::{impl_has_work, new_work, Work, WorkItem};
+use kernel::workqueue::{impl_has_work, new_work, Work};
 use policy::{Caller, Stream};
 use rdma::new_bh_lock;
 use rdma::sync::{AccessOnce, BhLock, IdTable, OwnerGuard, OwnerLock};
 use roce::{Nanos, Qpn, State};
 use runner::Runner;
-
-/// The ids of a QP's two work items.
-const WORK: u64 = 0;
-const FAULT_WORK: u64 = 1;
+use worker::{FAULT_WORK, WORK};
 
 /// The QPs of one device, as packets find them.
 #[pin_data]
@@ -43,12 +41,18 @@ pub(crate) struct Scheduler {
     pub(crate) tasks: IdTable<QpTask>,
     #[pin]
     pub(crate) groups: Groups,
+    /// Until when workers are taken to find no idle CPU.
+    busy_until: Atomic<Nanos>,
 }
 
 impl Scheduler {
     pub(crate) fn new(device: Arc<Device>) -> Result<Arc<Self>> {
-        let scheduler =
-            pin_init!(Self { device, tasks <- IdTable::new(), groups <- Groups::new() });
+        let scheduler = pin_init!(Self {
+            device,
+            tasks <- IdTable::new(),
+            groups <- Groups::new(),
+            busy_until: Atomic::new(0),
+        });
         Arc::pin_init(scheduler, GFP_KERNEL)
     }
 }
@@ -73,6 +77,8 @@ pub(crate) struct QpTask {
     /// When the QP must next run, and when its timer fires.
     deadline: Atomic<Nanos>,
     expiry: Atomic<Nanos>,
+    /// Since when work has waited for an ordinary worker.
+    handed_over: Atomic<Nanos>,
     #[pin]
     owned: OwnerLock<Option<KBox<Owned>>>,
     /// What a fault worker has left for observers.
@@ -113,6 +119,7 @@ impl QpTask {
             state: Atomic::new(State::Reset as u32),
             deadline: Atomic::new(timer::NEVER),
             expiry: Atomic::new(timer::NEVER),
+            handed_over: Atomic::new(timer::NEVER),
             owned <- OwnerLock::new(Some(owned)),
             asleep <- new_bh_lock!(None),
             inbox <- Inbox::new(scheduler.device.clone(), context),
@@ -154,7 +161,7 @@ impl QpTask {
     pub(crate) fn signal(self: &Arc<Self>, signal: Signal) {
         if let Some(guard) = self.owned.signal_or_lock(signal as u32) {
             drop(guard);
-            self.wake_worker::<WORK>();
+            self.wake_worker();
         }
     }
 
@@ -163,21 +170,6 @@ impl QpTask {
         let packets = batch.packets();
         if !self.inbox.push(batch) {
             self.device().counters.add(Count::InboxFull, packets.into());
-        }
-    }
-
-    fn wake_worker<const ID: u64>(self: &Arc<Self>)
-    where
-        Self: WorkItem<ID, Pointer = Arc<Self>> + kernel::workqueue::HasWork<Self, ID>,
-    {
-        let device = self.device();
-        let queue = match (&self.inbox.context, ID) {
-            (None, _) => &device.workqueues.kernel,
-            (Some(_), WORK) => &device.workqueues.user,
-            (Some(_), _) => &device.workqueues.fault,
-        };
-        if queue.enqueue::<_, ID>(self.clone()).is_ok() {
-            device.counters.add(Count::Deferred, 1);
         }
     }
 
@@ -202,28 +194,5 @@ impl QpTask {
             self.publish_state(&owned.engine);
             Some(owned)
         });
-    }
-}
-
-impl WorkItem<WORK> for QpTask {
-    type Pointer = Arc<Self>;
-
-    fn run(this: Arc<Self>) {
-        Runner::in_task(&this, Caller::Worker);
-    }
-}
-
-impl WorkItem<FAULT_WORK> for QpTask {
-    type Pointer = Arc<Self>;
-
-    fn run(this: Arc<Self>) {
-        // One process's stalled faults must leave workers for the others'.
-        match &this.inbox.context {
-            Some(context) if !context.faults.take(1) => Runner::in_task(&this, Caller::FaultWorker),
-            context => {
-                Runner::in_sleeping_task(&this);
-                (context.iter()).for_each(|context| context.faults.give_back(1));
-            }
-        }
     }
 }

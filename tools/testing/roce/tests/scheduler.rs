@@ -6,7 +6,7 @@
 #[allow(dead_code, reason = "the driver uses the rest")]
 mod engine {
     mod traffic;
-    pub(crate) use traffic::Traffic;
+    pub(crate) use traffic::{Traffic, STEP_PACKETS};
 }
 #[path = "../../../../drivers/infiniband/sw/rxe/scheduler/policy.rs"]
 mod policy;
@@ -23,6 +23,7 @@ fn fresh(caller: Caller) -> Budget {
         caller,
         steps: 0,
         need_resched: false,
+        wake_up_cost: 1,
     }
 }
 
@@ -31,6 +32,7 @@ fn pending(change: impl FnOnce(&mut Pending)) -> Pending {
         is_signalled: false,
         packets: 0,
         arrival: 0,
+        is_partial: false,
         left: Progress::default(),
         flight: Flight {
             packets: 0,
@@ -57,6 +59,7 @@ fn situations() -> impl Iterator<Item = (Budget, Pending, Decision)> {
             caller: random.pick(&CALLERS),
             steps: random.pick(&[0, 1, 2, 7, 8, 63, 64, u32::MAX]),
             need_resched: random.chance(0.3),
+            wake_up_cost: random.pick(&[1, 20]),
         };
         let pending = pending(|pending| {
             pending.is_signalled = random.chance(0.3);
@@ -89,6 +92,37 @@ fn bulk_and_streams_go_to_a_worker() {
         steps(pending(|it| (it.is_signalled, it.is_stream) = (true, true))),
         only_workers
     );
+}
+
+#[test]
+fn where_workers_are_dear_the_caller_takes_more() {
+    let budget = Budget {
+        wake_up_cost: 20,
+        ..fresh(Softirq)
+    };
+    assert_eq!(
+        decide(&budget, &pending(|it| it.arrival = 64 << 10)),
+        Step(128)
+    );
+    assert_eq!(decide(&budget, &pending(|it| it.packets = 256)), WakeWorker);
+}
+
+#[test]
+fn single_packets_of_a_message_are_collected_unless_some_get_lost() {
+    let after = |packets, is_partial, is_lossy| {
+        let pending = pending(|it| {
+            (it.arrival, it.packets) = (1040, packets);
+            (it.is_partial, it.flight.is_lossy) = (is_partial, is_lossy);
+        });
+        decide(&fresh(Softirq), &pending)
+    };
+    assert_eq!(
+        [0, 14].map(|packets| after(packets, true, false)),
+        [Collect; 2]
+    );
+    assert_eq!(after(15, true, false), WakeWorker);
+    assert!(matches!(after(3, false, false), Step(_)));
+    assert!(matches!(after(3, true, true), Step(_)));
 }
 
 #[test]

@@ -89,6 +89,12 @@ impl Naks {
         self.peer == Peer::GoesBack
     }
 
+    /// Whether a request has had to be asked for lately.
+    #[inline]
+    pub(super) fn is_lossy(&self, now: Nanos) -> bool {
+        (self.last).is_some_and(|last| now.saturating_sub(last.nak.at) < CONFIG.loss_memory)
+    }
+
     /// Whether all after the expected packet is dropped, as it has had no receive.
     pub(super) fn is_rnr(&self) -> bool {
         matches!(self.state, State::RnrNakDue | State::RnrNakSent)

@@ -10,6 +10,12 @@ use crate::{
 };
 
 impl Responder {
+    /// Whether a request is missing, or one has been lately.
+    #[inline]
+    pub(crate) fn is_lossy(&self, now: Nanos) -> bool {
+        !self.naks.gap.is_closed() || self.naks.is_lossy(now)
+    }
+
     /// Handles up to `count` packets of a batch, and returns how many.
     pub(crate) fn receive_rc<H: Host>(
         &mut self,

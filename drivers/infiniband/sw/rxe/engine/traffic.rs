@@ -1,8 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What a step tells the scheduler of the messages that it saw.
+//! How much a step does, and what it tells the scheduler of the messages that it saw.
 
 use roce::wire::Headers;
+
+/// The packets after which a step stops receiving, and the most that it sends in each role.
+pub(crate) const STEP_PACKETS: u32 = 128;
 
 /// The messages of one step.
 #[derive(Clone, Copy, Debug, Default)]

@@ -4,7 +4,7 @@
 //!
 //! A fault worker owns its QP while it sleeps, so it leaves a description behind for each step.
 
-use super::{QpTask, WORK};
+use super::QpTask;
 use crate::clock;
 use crate::engine::{Description, Engine, PathStatus};
 use kernel::prelude::*;
@@ -32,7 +32,7 @@ impl QpTask {
                     |engine: &Engine| (engine.describe(clock::now()), engine.path_status());
                 let seen = guard.as_ref().map(|owned| describe(&owned.engine));
                 if guard.try_unlock().is_err() {
-                    self.wake_worker::<WORK>();
+                    self.wake_worker();
                 }
                 return seen.ok_or(EINVAL);
             }

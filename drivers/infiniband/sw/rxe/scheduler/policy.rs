@@ -7,15 +7,13 @@
 //!
 //! Nothing here touches the kernel, so that it is tested on the host.
 
-use crate::engine::Traffic;
+use crate::engine::{Traffic, STEP_PACKETS};
 use roce::{Flight, Nanos, Progress};
 
-/// The packets of new requests that one step sends.
-const STEP_PACKETS: u32 = 128;
 /// This many packets cost more than waking a worker.
 const BULK_PACKETS: u32 = 12;
-/// So does a batch of this size. One of many short packets has little to copy, and does not.
-const BULK_BYTES: u32 = BULK_PACKETS << 10;
+/// This many single packets of one message are taken in together.
+const COLLECTED_PACKETS: u32 = 16;
 /// The steps that a task takes even if another is due on its CPU: a request and its ACK.
 const MIN_STEPS: u32 = 2;
 const MAX_SOFTIRQ_STEPS: u32 = 8;
@@ -45,6 +43,8 @@ pub(crate) struct Budget {
     pub(crate) steps: u32,
     /// Another task is due on this CPU.
     pub(crate) need_resched: bool,
+    /// How many times dearer than usual it is to wake a worker on this platform.
+    pub(crate) wake_up_cost: u32,
 }
 
 impl Budget {
@@ -65,6 +65,8 @@ pub(crate) struct Pending {
     pub(crate) packets: u32,
     /// The bytes of the batch that the caller brings.
     pub(crate) arrival: u32,
+    /// That is one packet from within a message, and asks for no answer.
+    pub(crate) is_partial: bool,
     /// What this caller's last step left undone.
     pub(crate) left: Progress,
     pub(crate) flight: Flight,
@@ -73,10 +75,12 @@ pub(crate) struct Pending {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Decision {
-    /// Take a step here, and send at most so many packets of new requests.
+    /// Take a step here, and send at most so many packets in each role.
     Step(u32),
     /// Nothing is to be done before the next signal or deadline.
     Idle,
+    /// Leave the packet with the others, until more come or a moment has passed.
+    Collect,
     /// Even sleeping did not get the memory: try again after a while.
     BackOff,
     WakeWorker,
@@ -87,13 +91,18 @@ pub(crate) enum Decision {
 pub(crate) fn decide(budget: &Budget, pending: &Pending) -> Decision {
     let Pending { left, flight, .. } = pending;
     let is_worker = matches!(budget.caller, Caller::Worker | Caller::FaultWorker);
-    let is_bulk = pending.arrival >= BULK_BYTES || pending.packets >= BULK_PACKETS;
+    let bulk = BULK_PACKETS.saturating_mul(budget.wake_up_cost);
+    // A batch counts by its KiB: one of many short packets has little to copy.
+    let is_bulk = pending.packets.max(pending.arrival >> 10) >= bulk;
     // A softirq often runs on the peer's CPU, so bulk is better sent from anywhere else. But losses
     // leave a window too small to cover the wait.
     let avoids_bulk = budget.caller == Caller::Softirq && !flight.is_lossy;
     // An ACK will come before the path is idle, and its completion usually brings a doorbell.
     let requests_can_wait = avoids_bulk && flight.packets > flight.burst.max(flight.window / 4);
     let has_unsent = left.more || (left.more_requests && !requests_can_wait);
+    // Without offloads packets come one by one, and a step for each is dear. But a gap is to be
+    // seen at once.
+    let may_collect = pending.is_partial && !flight.is_lossy;
 
     if left.blocked {
         match budget.caller {
@@ -102,13 +111,15 @@ pub(crate) fn decide(budget: &Budget, pending: &Pending) -> Decision {
         }
     } else if !(pending.is_signalled || pending.packets > 0 || pending.arrival > 0 || has_unsent) {
         Decision::Idle
+    } else if may_collect && pending.packets < const { COLLECTED_PACKETS - 1 } {
+        Decision::Collect
     } else if budget.is_spent()
         || (!is_worker && (pending.is_stream || is_bulk))
         || (avoids_bulk && has_unsent)
     {
         Decision::WakeWorker
     } else if avoids_bulk {
-        Decision::Step(const { BULK_PACKETS - 1 })
+        Decision::Step(bulk.saturating_sub(1).min(STEP_PACKETS))
     } else {
         Decision::Step(STEP_PACKETS)
     }

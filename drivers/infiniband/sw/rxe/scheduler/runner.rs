@@ -3,18 +3,20 @@
 //! One caller's time: the QP that it came for, and those of the same device that it sends to.
 
 use super::policy::{self, Budget, Caller, Decision, Pending};
-use super::{Guard, Owned, QpTask, Scheduler, FAULT_WORK, WORK};
+use super::{Guard, Owned, QpTask, Scheduler};
 use crate::clock;
 use crate::counters::Count;
 use crate::engine::{Signal, Step};
 use crate::link::{Backlog, Batch, LocalQps};
 use kernel::prelude::*;
 use kernel::sync::Arc;
-use rdma::sync::{preempt_disable, PreemptGuard};
+use rdma::sync::{preempt_disable, AccessOnce, PreemptGuard};
 use roce::{Nanos, Progress, State};
 
 /// The wait before memory that could not be had is asked for again.
 const BACK_OFF: Nanos = 2_000_000;
+/// The longest that a packet waits for the rest of its message.
+const COLLECT: Nanos = 2_000_000;
 
 pub(super) struct Runner<'a> {
     scheduler: &'a Scheduler,
@@ -36,6 +38,7 @@ impl<'a> Runner<'a> {
                 caller,
                 steps: 0,
                 need_resched: false,
+                wake_up_cost: rdma::work::WAKE_UP_COST,
             },
             preemption,
             may_sleep: false,
@@ -84,7 +87,7 @@ impl<'a> Runner<'a> {
         let result = verb(&mut guard, runner.step(task, clock::now()));
         // The last owner may have left signals, and a deadline with them.
         if guard.try_unlock().is_err() {
-            task.wake_worker::<WORK>();
+            task.wake_worker();
         }
         result
     }
@@ -123,7 +126,7 @@ impl<'a> Runner<'a> {
         };
         match self.ready.iter_mut().find(fits) {
             Some(place) => *place = Some(task),
-            None => task.wake_worker::<WORK>(),
+            None => task.wake_worker(),
         }
     }
 
@@ -145,6 +148,7 @@ impl<'a> Runner<'a> {
                 is_signalled,
                 packets: owned.engine.backlog.packets(&task.inbox),
                 arrival: arrival.as_ref().map_or(0, Batch::bytes),
+                is_partial: arrival.as_ref().is_some_and(Batch::is_partial),
                 left: left.unwrap_or_default(),
                 flight: owned.engine.transport.flight(now),
                 is_stream: owned.stream.is_flowing(now),
@@ -158,6 +162,11 @@ impl<'a> Runner<'a> {
                 // Between steps, verbs and other QPs get their turn.
                 Decision::Step(_) => {}
                 Decision::Idle => task.set_timer(&mut owned.timer, pending.left.deadline),
+                Decision::Collect => {
+                    (arrival.take().into_iter()).for_each(|batch| task.enqueue(batch));
+                    let deadline = now.saturating_add(COLLECT).min(task.deadline.read_once());
+                    task.set_timer(&mut owned.timer, Some(deadline));
+                }
                 Decision::BackOff => {
                     let deadline = clock::now().saturating_add(BACK_OFF);
                     task.set_timer(&mut owned.timer, Some(deadline));
@@ -166,8 +175,8 @@ impl<'a> Runner<'a> {
                     arrival.into_iter().for_each(|batch| task.enqueue(batch));
                     drop(guard);
                     return match decision {
-                        Decision::WakeWorker => task.wake_worker::<WORK>(),
-                        _ => task.wake_worker::<FAULT_WORK>(),
+                        Decision::WakeWorker => task.hand_over(now),
+                        _ => task.wake_fault_worker(),
                     };
                 }
             }
