@@ -265,4 +265,14 @@ TEST(datagram_arrives_or_is_counted)
 	sweep_driver(datagram, p);
 }
 
+/* Within a device, only a packet for a busy QP is copied, and the sender itself is always busy. */
+TEST(datagram_to_its_sender_arrives_or_is_counted)
+{
+	struct side *side = side_create(host_b(), OPTIONS(.type = IBV_QPT_UD));
+
+	side_connect(side, side_card(side));
+	RECEIVE(side, .length = PAGE);
+	sweep_driver(datagram, (struct pair){ side, side });
+}
+
 TEST_HARNESS_MAIN

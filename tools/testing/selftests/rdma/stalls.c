@@ -233,11 +233,15 @@ TEST(the_transmit_queue)
 	struct pair p = PAIR(.type = IBV_QPT_UC, .size = 16 * MIB);
 	long long began = now_ms();
 
+	/* ARP would be held up too, and the QP would then wait for its route. */
+	host_run(host_a(), "ip neigh change %s dev %s nud permanent", host_b()->address,
+		 host_a()->netdev);
 	host_run(host_a(), "tc qdisc add dev %s root netem delay 600s limit 100000",
 		 host_a()->netdev);
 	POST(p.a, RDMA_WRITE, .length = 16 * MIB);
 	expect_wait(p.a, "tx_queue", began);
 	host_run(host_a(), "tc qdisc del dev %s root", host_a()->netdev);
+	host_run(host_a(), "ip neigh del %s dev %s", host_b()->address, host_a()->netdev);
 }
 
 TEST(modify_qp)

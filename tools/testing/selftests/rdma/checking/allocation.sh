@@ -55,7 +55,7 @@ aim_at_driver 10
 test_case "no pages for packets" no_pages_for_packets
 test_program "two devices" allocation
 test_program "one device" env "RDMA_B=$RDMA_A" allocation -t connection_loses_nothing \
-	-t connection_on_paged_memory_loses_nothing -t datagram_arrives_or_is_counted
+	-t connection_on_paged_memory_loses_nothing -t datagram_to_its_sender_arrives_or_is_counted
 aim_at_driver 32
 test_case "one in twenty, in the network stack too" one_in_twenty
 # Nor here for the hundreds that the RDMA core makes for sysfs.
