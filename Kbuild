@@ -53,9 +53,9 @@ bindgen-cflags = $(NOSTDINC_FLAGS) $(LINUXINCLUDE) $(ccflags-y) \
 	-DMODULE -D__BINDGEN__ -DKBUILD_MODNAME='"rdma_rxe"' -DKBUILD_BASENAME='"helpers"'
 
 # bindgen gets the layout of these wrong: it drops their unnamed members, or their alignment.
-bindgen-opaque := sock sched_statistics ib_user_mad_reg_req
-# LAYOUT_TESTS=1 finds such types. It is off by default, since it also fails for unused ones.
-bindgen-layout := $(if $(LAYOUT_TESTS),,--no-layout-tests) $(bindgen-opaque:%=--opaque-type %)
+# Any other such type fails a layout test, and with it the build. OPAQUE_TYPES names more.
+bindgen-opaque := sock sched_statistics ib_user_mad_reg_req ns_common $(OPAQUE_TYPES)
+bindgen-layout := $(patsubst %,--opaque-type '%(__bindgen_ty_.*)?',$(bindgen-opaque))
 
 quiet_cmd_bindgen = BINDGEN $@
       cmd_bindgen = $(BINDGEN) $< -o $@ --rust-target 1.85 --use-core --ctypes-prefix kernel::ffi \

@@ -16,6 +16,14 @@ builds_without_warnings() {
 	prints "^$OLDEST\\." "$VM/enter" modinfo -F vermagic "$module"
 }
 
+# A type that bindgen has got wrong would crash a user's kernel.
+layouts_are_checked() {
+	local built=("$CHECKOUT/build/module-$OLDEST"/*/carried)
+
+	grep -qF '"Offset of field: net::loopback_dev"' "${built[-1]}/rdma_sys_generated.rs"
+	grep -qF '"Size of task_struct"' "${built[-1]}/carried/rust/bindings/bindings_generated.rs"
+}
+
 # A probe that has stopped matching would silently take the newest kernel for an old one.
 newest_lacks_nothing() {
 	expect_eq "what the tree's kernel lacks" \
@@ -23,4 +31,5 @@ newest_lacks_nothing() {
 }
 
 test_case "the module builds for Linux $OLDEST" builds_without_warnings
+test_case "its build has checked the layouts of its bindings" layouts_are_checked
 test_case "the newest kernel needs no substitutes" newest_lacks_nothing
