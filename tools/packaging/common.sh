@@ -7,15 +7,12 @@ set -euo pipefail
 
 CHECKOUT=$(realpath "$(dirname "${BASH_SOURCE[0]}")/../..")
 # The series of Linux on which the tests have run, oldest first. Later ones are attempted.
-TRIED_SERIES=(6.12 7.3)
+TRIED_SERIES=(6.12 7.2 7.3)
 # The release of Linux whose Rust crates the module is written for, and may carry.
 CRATES_RELEASE=7.3.8
 CRATES_SERIES=${CRATES_RELEASE%.*}
-# The Debian packages that the module and prepare-kernel need.
-BUILD_PACKAGES=(
-	build-essential rustc rust-src rustfmt bindgen bc bison flex pahole python3
-	libdw-dev libelf-dev libssl-dev
-)
+# The Debian packages that building the module needs.
+BUILD_PACKAGES=(build-essential rustc rust-src rustfmt bindgen)
 # Where the files of links/ go, under a prefix.
 LINK_FILES=(
 	sbin/ferroce-links lib/udev/rules.d/90-ferroce-links.rules

@@ -44,7 +44,9 @@ stop_perf() {
 # make_network NAME
 make_network() {
 	case $1 in
-	veth | virtio) two_hosts ;;
+	# The C driver of Linux 6.12 knows no other namespace.
+	veth) if [[ $SERIES == 6.12 ]]; then first_namespace_hosts; else two_hosts; fi ;;
+	virtio) two_hosts ;;
 	switched) switched_hosts a b ;;
 	bridge) bridged_hosts a b ;;
 	incast) bridged_hosts a b c d ;;

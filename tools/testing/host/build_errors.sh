@@ -31,13 +31,6 @@ refuses_kernel() {
 	refuses "$1" /mnt --ro-bind "$kdir" /mnt "${@:4}"
 }
 
-without_package() {
-	sed '/^Package: flex$/,/^$/d' "$TREE/var/lib/dpkg/status" >"$SCRATCH/status"
-	refuses "run 'sudo apt install flex'" \
-		"/lib/modules/$(<"$STOCK/include/config/kernel.release")/build" \
-		--ro-bind "$SCRATCH/status" /var/lib/dpkg/status
-}
-
 # with_program NAME SCRIPT REGEX: refuses a kernel without Rust when that program is the script.
 with_program() {
 	printf '#!/bin/sh\n%s\n' "$2" | install -D /dev/stdin "$SCRATCH/$1/$1"
@@ -79,8 +72,7 @@ test_case "crates that are not the pinned ones" other_crates
 test_case "an old rustc" with_program rustc 'echo rustc 1.63.0' "rustc is 1.63.0: install 1.85 or later"
 test_case "an old bindgen" with_program bindgen 'echo bindgen 0.60.1' "bindgen is 0.60.1: install 0.71"
 test_case "a broken rustc" with_program rustc 'exit 1' "rustc does not run"
-test_case "a missing package" without_package
-test_case "a missing program" refuses_kernel "run 'sudo apt install bindgen'" 7.3.0 '' \
+test_case "a missing package" refuses_kernel "run 'sudo apt install bindgen'" 7.3.0 '' \
 	--ro-bind /dev/null /usr/bin/bindgen
 test_case "no source of core" refuses_kernel "run 'sudo apt install rust-src'" 6.12.1 /^CONFIG_RUST=/d \
 	--setenv RUST_LIB_SRC /nowhere

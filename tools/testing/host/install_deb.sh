@@ -1,10 +1,11 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
 #
-# The package installs on a machine with no checkout, follows it to every other
-# release that Debian offers, and leaves the C driver when removed or unbuildable.
+# The package installs on a machine with Debian's own kernel and no checkout, brings its links
+# back after a reboot, follows it to the kernel of backports, and leaves the C driver when
+# removed or unbuildable.
 #
-# Slow: makes a Debian system, and the Rust metadata of each kernel
+# Slow: makes a Debian system, and builds the module for each kernel
 
 # shellcheck source-path=SCRIPTDIR
 source "$(dirname "$0")/lib/cases.sh"
@@ -44,11 +45,14 @@ install_with_broken_compiler() {
 start_machine
 step "the package installs" install_package
 step "Ferroce loads by itself, and carries rping" boots_with ferroce
-((${#RELEASES[@]} > 1)) || skip_case "a new kernel" "Debian offers only $RELEASE"
-for new in "${RELEASES[@]:1}"; do
-	step "a new kernel, $new" install_kernel "$new" "linux-headers-$new"
-	step "Ferroce loads there too" boots_with ferroce "$new"
-done
+step "the machine goes on a disk" make_disk
+step "a netdev gets a link once the file names it" boot_disk before
+step "the link comes back after a reboot" boot_disk after
+step "backports are allowed" allow_backports
+RELEASES=("$RELEASE" "$(release_of_metapackage "$SUITE-backports")")
+step "a new kernel, ${RELEASES[1]}" \
+	install_kernel "${RELEASES[1]}" "linux-headers-${RELEASES[1]}" -t "$SUITE-backports"
+step "Ferroce loads there too" boots_with ferroce "${RELEASES[1]}"
 step "the package is removed without a trace" remove_package
 step "the C driver is back" boots_with c
 step "a failed build says why" install_with_broken_compiler

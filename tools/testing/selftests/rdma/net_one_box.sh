@@ -25,6 +25,11 @@ pings() {
 	pair cm 7174 rping -s -a "$1" -V -C 3 -- rping -c -a "$1" "${@:2}" -V -C 3
 }
 
+# The RDMA core of Linux 6.12 binds rdma_cm only to Ethernet netdevs. No header shows that.
+has_rdma_cm() {
+	[[ ${NETDEV[a]} != lo || ${SERIES:-} != 6.12 ]]
+}
+
 # one_device ADDRESS...: the device of host a works with every GID that it lists.
 one_device() {
 	local address index indices
@@ -32,7 +37,7 @@ one_device() {
 	add_device a
 	for address; do
 		gid_index a "$address"
-		pings "$address"
+		! has_rdma_cm || pings "$address"
 	done
 	writes "-d ${DEV[a]}" "-d ${DEV[a]}"
 	indices=$(on a ibv_devinfo -v -d "${DEV[a]}" | sed -nE 's/.*GID\[ *([0-9]+)\].*/\1/p')
@@ -56,6 +61,7 @@ on_lo() {
 	# The RDMA core derives GID 0 from the MAC, and cannot resolve it unless lo has it.
 	ip_on box "addr add fe80::200:ff:fe00:0/64 dev lo"
 	one_device "${IP4[a]}" "${IP6[a]}"
+	has_rdma_cm || skip "verbs pass, but this RDMA core has no rdma_cm on lo"
 }
 
 link_local() {
