@@ -72,7 +72,7 @@ def large(verb: str, mtu: int) -> Case:
     name = f"{verb}-1m" if mtu == 1024 else f"{verb}-1m-{mtu}"
     title = f"1 MiB {verb.upper()}s, MTU {mtu}"
     return bandwidth(
-        name, "sizes", title, verb=verb, size=1 << 20, mtu=mtu, options="-t 4", rivals="tcp"
+        name, "sizes", title, verb=verb, size=1 << 20, mtu=mtu, options="-t 4", rivals=BOTH
     )
 
 
