@@ -55,11 +55,11 @@ bindgen-cflags = $(NOSTDINC_FLAGS) $(LINUXINCLUDE) $(ccflags-y) \
 # bindgen gets the layout of these wrong: it drops their unnamed members, or their alignment.
 # Any other such type fails a layout test, and with it the build. OPAQUE_TYPES names more.
 bindgen-opaque := sock sched_statistics ib_user_mad_reg_req ns_common $(OPAQUE_TYPES)
-bindgen-layout := $(patsubst %,--opaque-type '%(__bindgen_ty_.*)?',$(bindgen-opaque))
+bindgen-opaque-flags := $(patsubst %,--opaque-type '%(__bindgen_ty_.*)?',$(bindgen-opaque))
 
 quiet_cmd_bindgen = BINDGEN $@
       cmd_bindgen = $(BINDGEN) $< -o $@ --rust-target 1.85 --use-core --ctypes-prefix kernel::ffi \
-	$(bindgen-layout) --no-derive-debug --no-prepend-enum-name \
+	$(bindgen-opaque-flags) --no-derive-debug --no-prepend-enum-name \
 	$(shell grep -E '^--(opaque-type|blocklist-type|no-doc)' $(bindgen-parameters)) \
 	$(shell sed -nE "s/^[[:alnum:]_].*/--allowlist-item '&'/p" $(bindgen-lists)) \
 	-- $(bindgen-cflags) -include uapi/rdma/rdma_user_rxe.h -include $(src)/$(trace).c \
