@@ -15,7 +15,7 @@ use kernel::sync::atomic::Atomic;
 use rdma::sync::AccessOnce;
 use roce::invariant::Exact;
 use roce::wire::{Headers, Operation, Service};
-use roce::Psn;
+use roce::{Psn, PsnSpace};
 
 /// Batches lost in a row before a path falls back. Fewer than a QP's seven retries.
 const MAX_LOSSES: u32 = 4;
@@ -30,21 +30,24 @@ const NONE: u32 = u32::MAX;
 #[derive(Clone, Copy)]
 pub(super) struct RcPsn {
     pub(super) psn: Psn,
-    pub(super) is_response: bool,
+    pub(super) space: PsnSpace,
 }
 
 impl RcPsn {
     /// Of an RC packet, unless it is an acknowledgement.
     #[inline]
-    pub(super) fn of(headers: &Headers) -> Option<Self> {
-        let (psn, is_response) = (headers.psn, headers.operation.is_response());
+    pub(super) fn space_of(headers: &Headers) -> Option<PsnSpace> {
+        let space = match headers.operation.is_response() {
+            true => PsnSpace::Responses,
+            false => PsnSpace::Requests,
+        };
         (headers.service == Service::Rc && headers.operation != Operation::Acknowledge)
-            .then_some(Self { psn, is_response })
+            .then_some(space)
     }
 }
 
 /// PSNs of requests or of responses, each of which may be [`NONE`].
-struct PsnSpace {
+struct Watch {
     /// The packet that was sent last.
     latest: Atomic<u32>,
     /// The first two packets of the batch that is being watched.
@@ -54,8 +57,8 @@ struct PsnSpace {
 
 /// Only RC packets change it, and those of a path are sent by one CPU at a time.
 pub(super) struct Fallback {
-    requests: PsnSpace,
-    responses: PsnSpace,
+    requests: Watch,
+    responses: Watch,
     /// The watched batches that were lost since one arrived.
     losses: Atomic<u32>,
     /// The packets that are yet to go singly.
@@ -64,7 +67,7 @@ pub(super) struct Fallback {
 
 impl Fallback {
     pub(super) fn new() -> Self {
-        let space = || PsnSpace {
+        let space = || Watch {
             latest: Atomic::new(NONE),
             first: Atomic::new(NONE),
             second: Atomic::new(NONE),
@@ -87,7 +90,7 @@ impl Fallback {
     pub(super) fn batch_formed(&self, first: Option<RcPsn>, second: RcPsn) {
         let space = self.space(second);
         if space.second.read_once() == NONE {
-            let first = first.filter(|first| first.is_response == second.is_response);
+            let first = first.filter(|first| first.space == second.space);
             (space.first).write_once(first.map_or(NONE, |first| first.psn.get()));
             space.second.write_once(second.psn.get());
         }
@@ -114,16 +117,16 @@ impl Fallback {
     }
 
     #[inline]
-    fn space(&self, packet: RcPsn) -> &PsnSpace {
-        match packet.is_response {
-            true => &self.responses,
-            false => &self.requests,
+    fn space(&self, packet: RcPsn) -> &Watch {
+        match packet.space {
+            PsnSpace::Requests => &self.requests,
+            PsnSpace::Responses => &self.responses,
         }
     }
 
     /// Judges the watched batch by `psn`, which is sent again after `latest`.
     #[cold]
-    fn resending(&self, space: &PsnSpace, psn: Psn, latest: Psn) -> bool {
+    fn resending(&self, space: &Watch, psn: Psn, latest: Psn) -> bool {
         let (first, second) = (space.first.read_once(), space.second.read_once());
         let is_lost = [first, second].contains(&psn.get());
         // A probe repeats the latest packet, whichever are missing.

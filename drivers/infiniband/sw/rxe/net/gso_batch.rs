@@ -17,7 +17,7 @@ use rdma::sync::AccessOnce;
 use roce::icrc::{self, Prefix};
 use roce::invariant::{Exact, OrWarn};
 use roce::wire::{padding, Headers, Operation, ACK_REQUEST, BTH_LEN, ICRC_LEN, MAX_HEADERS_LEN};
-use roce::Psn;
+use roce::{Psn, PsnSpace};
 
 /// Takes the payload of one packet.
 pub(crate) struct PayloadWriter<'a> {
@@ -41,10 +41,12 @@ struct Packet<'a> {
     source_port: u16,
     /// Its IP id, should it start a batch.
     id: u16,
-    psn: Option<RcPsn>,
     headers: &'a [u8],
-    /// The last word of the BTH.
-    psn_word: (u32, Psn),
+    /// What shares the last word of the BTH with the PSN.
+    flags: u32,
+    psn: Psn,
+    /// Set if the path's [fallback](super::fallback) is to hear of it.
+    space: Option<PsnSpace>,
     payload_len: usize,
     /// From the BTH to the ICRC.
     len: usize,
@@ -64,22 +66,25 @@ impl<'a> Packet<'a> {
             path,
             source_port,
             id: path.next_id.read_once() as u16,
-            psn: RcPsn::of(headers),
             headers: buffer.get(..headers_len).or_warn().unwrap_or_default(),
-            psn_word: (
-                if headers.ack_request { ACK_REQUEST } else { 0 },
-                headers.psn,
-            ),
+            flags: if headers.ack_request { ACK_REQUEST } else { 0 },
+            psn: headers.psn,
+            space: RcPsn::space_of(headers),
             payload_len: payload_len as usize,
             len: padded.plus(headers_len.plus(ICRC_LEN)),
         }
     }
 
     #[inline]
+    fn rc_psn(&self) -> Option<RcPsn> {
+        let psn = self.psn;
+        self.space.map(|space| RcPsn { psn, space })
+    }
+
+    #[inline]
     fn advance(&mut self, count: u32) {
         self.id = self.id.wrapping_add(count as u16);
-        self.psn_word.1 = self.psn_word.1.plus(count);
-        (self.psn.iter_mut()).for_each(|it| it.psn = self.psn_word.1);
+        self.psn = self.psn.plus(count);
     }
 
     /// Makes `bytes` the packet that comes `place` after this one, all but its ICRC. Whatever
@@ -97,9 +102,8 @@ impl<'a> Packet<'a> {
         else {
             return Ok(());
         };
-        let (flags, psn) = self.psn_word;
         *bth = *front;
-        bth[8..].copy_from_slice(&(flags | psn.plus(place).get()).to_be_bytes());
+        bth[8..].copy_from_slice(&(self.flags | self.psn.plus(place).get()).to_be_bytes());
         let mut whole = Target::from(&mut *rest);
         if !extension.is_empty() {
             whole.copy_from(extension.into());
@@ -138,7 +142,7 @@ impl Pending {
             header,
             pcp: first.path.pcp,
             packet_len: first.len,
-            first: first.psn,
+            first: first.rc_psn(),
         })
     }
 
@@ -247,7 +251,7 @@ impl<'a> GsoBatch<'a> {
     ) -> Result<(), (u32, E)> {
         let mut buffer = [0; MAX_HEADERS_LEN];
         let mut packet = Packet::new((path, source_port), headers, len, &mut buffer);
-        let (first, mut added, mut result) = (packet.psn, 0, Ok(()));
+        let (first, mut added, mut result) = (packet.rc_psn(), 0, Ok(()));
         if first.is_some_and(|first| path.fallback.sending(first)) {
             self.counters.count(Count::GsoFallbacks, 1);
         }
@@ -274,7 +278,7 @@ impl<'a> GsoBatch<'a> {
     pub(crate) fn push_corrupt(&mut self, path: &Path, port: u16, headers: &Headers, bytes: &[u8]) {
         let mut buffer = [0; MAX_HEADERS_LEN];
         let mut packet = Packet::new((path, port), headers, bytes.len() as u32, &mut buffer);
-        packet.psn = None;
+        packet.space = None;
         path.next_id.write_once(packet.id.wrapping_add(1).into());
         self.append::<0>(&packet, 1, |_, writer| {
             writer.append(bytes.into());
@@ -285,7 +289,7 @@ impl<'a> GsoBatch<'a> {
     /// Adds a FLUSH in [the C driver's form](super::flush). Its loss says nothing of batches.
     #[cold]
     fn append_other_flush(&mut self, mut packet: Packet<'_>) {
-        packet.psn = None;
+        packet.space = None;
         self.append::<2>(&packet, 1, |_, _| Ok(()));
     }
 
@@ -341,7 +345,7 @@ impl<'a> GsoBatch<'a> {
     fn make_room(&mut self, packet: &Packet<'_>) -> Option<&mut Pending> {
         match &self.pending {
             Some(pending) if pending.accepts(packet, self.counters) => {
-                if let (1, Some(second)) = (pending.outgoing.segments(), packet.psn) {
+                if let (1, Some(second)) = (pending.outgoing.segments(), packet.rc_psn()) {
                     packet.path.fallback.batch_formed(pending.first, second);
                 }
             }
