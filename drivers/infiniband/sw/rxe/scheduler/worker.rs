@@ -35,13 +35,15 @@ impl QpTask {
 
     /// Wakes a worker for work that its caller leaves at `now`.
     pub(super) fn hand_over(self: &Arc<Self>, now: Nanos) {
-        let is_busy = now < self.scheduler.busy_until.read_once();
-        let Some(context) = self.inbox.context.as_ref().filter(|_| is_busy) else {
+        let Some(context) = &self.inbox.context else {
+            return self.wake_worker();
+        };
+        if now >= self.scheduler.busy_until.read_once() {
             if self.handed_over.read_once() == NEVER {
                 self.handed_over.write_once(now);
             }
             return self.wake_worker();
-        };
+        }
         let queue = &self.device().workqueues.urgent;
         match queue.interrupt::<_, WORK>(&context.opener, self.clone()) {
             Some(queued) => self.count_wake_up(queued.is_ok()),
