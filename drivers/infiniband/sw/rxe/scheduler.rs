@@ -26,7 +26,7 @@ use kernel::sync::atomic::Atomic;
 use kernel::sync::Arc;
 use kernel::time::hrtimer::HrTimer;
 use kernel::workqueue::{impl_has_work, new_work, Work};
-use policy::{Caller, Stream};
+use policy::Stream;
 use rdma::new_bh_lock;
 use rdma::sync::{AccessOnce, BhLock, IdTable, OwnerGuard, OwnerLock};
 use roce::{Nanos, Qpn, State};
@@ -74,6 +74,8 @@ pub(crate) struct QpTask {
     pub(crate) number: Qpn,
     /// The transport's state after its last step, for those who post.
     state: Atomic<u32>,
+    /// A hint that the owner is a softirq which a doorbell [should wait for](policy::expects_reply).
+    expects_reply: Atomic<bool>,
     /// When the QP must next run, and when its timer fires.
     deadline: Atomic<Nanos>,
     expiry: Atomic<Nanos>,
@@ -117,6 +119,7 @@ impl QpTask {
             scheduler: scheduler.clone(),
             number,
             state: Atomic::new(State::Reset as u32),
+            expects_reply: Atomic::new(false),
             deadline: Atomic::new(timer::NEVER),
             expiry: Atomic::new(timer::NEVER),
             handed_over: Atomic::new(timer::NEVER),
@@ -154,7 +157,7 @@ impl QpTask {
 
     /// For a system call of the QP's process.
     pub(crate) fn doorbell(self: &Arc<Self>) {
-        Runner::in_task(self, Caller::Doorbell);
+        Runner::in_doorbell(self);
     }
 
     /// Leaves `signal` for the owner or a worker. For any context.

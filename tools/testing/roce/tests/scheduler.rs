@@ -84,6 +84,18 @@ fn one_message_is_handled_by_whoever_brings_it() {
 }
 
 #[test]
+fn a_doorbell_waits_only_for_an_arrival_on_a_quiet_qp() {
+    let waits = |arrival, in_flight| {
+        policy::expects_reply(&pending(|it| {
+            (it.is_signalled, it.arrival, it.flight.packets) = (true, arrival, in_flight);
+        }))
+    };
+    assert!(waits(24, 0));
+    assert!(!waits(24, 1));
+    assert!(!waits(0, 0));
+}
+
+#[test]
 fn bulk_and_streams_go_to_a_worker() {
     let only_workers = [false, false, true, true];
     assert_eq!(steps(pending(|it| it.packets = 64)), only_workers);

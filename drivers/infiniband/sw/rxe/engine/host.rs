@@ -34,6 +34,8 @@ pub(super) struct QpHost<'a> {
     transmitter: Transmitter<'a>,
     mtu: Mtu,
     peer: Qpn,
+    /// Where the send ring ended when the step began. Later requests are left to their doorbell.
+    producer: u32,
     has_overrun: bool,
     /// What the network had to say, for the log.
     path_error: Option<PathError>,
@@ -56,6 +58,7 @@ impl<'a> QpHost<'a> {
             link,
             counters,
             traffic: Traffic::default(),
+            producer: resources.queues.sends.ring.producer(),
             resources,
             transmitter: Transmitter::new(link, counters),
             mtu: transport.attributes().mtu,

@@ -183,12 +183,12 @@ impl SendQueue {
         self.oldest
     }
 
-    /// Whether request `index` is in the ring, and has a slot.
+    /// Whether request `index` is in the ring before `producer`, and has a slot.
     #[inline]
-    pub(crate) fn can_fetch(&self, index: u32) -> bool {
+    pub(crate) fn can_fetch(&self, index: u32, producer: u32) -> bool {
         let [position, consumer] = [index, self.oldest].map(|index| self.base.wrapping_add(index));
         let has_slot = (index.wrapping_sub(self.oldest) as usize) < self.slots.requests.len();
-        has_slot && (self.ring.geometry).holds(position, self.ring.producer(), consumer)
+        has_slot && (self.ring.geometry).holds(position, producer, consumer)
     }
 
     /// How many requests the ring has from `index` on, which has not completed.

@@ -125,6 +125,15 @@ pub(crate) fn decide(budget: &Budget, pending: &Pending) -> Decision {
     }
 }
 
+/// Whether a doorbell should wait for this step to end, in place of leaving its request to it.
+///
+/// A request that follows an arrival on a quiet QP is probably the reply. From its own CPU it leaves
+/// while this one is still busy with the ACK.
+#[inline]
+pub(crate) fn expects_reply(pending: &Pending) -> bool {
+    pending.arrival > 0 && pending.flight.packets == 0
+}
+
 /// Detects a stream: messages in one direction, in quick succession, that nobody waits for.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Stream {

@@ -17,6 +17,8 @@ use roce::{Nanos, Progress, State};
 const BACK_OFF: Nanos = 2_000_000;
 /// The longest that a packet waits for the rest of its message.
 const COLLECT: Nanos = 2_000_000;
+/// The longest that a doorbell waits for a softirq.
+const REPLY_SPIN: Nanos = 100_000;
 
 pub(super) struct Runner<'a> {
     scheduler: &'a Scheduler,
@@ -52,13 +54,27 @@ impl<'a> Runner<'a> {
     pub(super) fn in_softirq(task: &'a Arc<QpTask>, batch: Batch<'static>) {
         let mut runner = Self::new(task, Caller::Softirq, None);
         match task.owned.signal_or_lock(0) {
-            Some(guard) => runner.run(task, guard, Some(batch)),
+            Some(guard) => {
+                runner.run(task, guard, Some(batch));
+                task.expects_reply.write_once(false);
+            }
             None => {
                 task.enqueue(batch);
                 runner.try_run(task);
             }
         }
         runner.run_ready();
+    }
+
+    #[inline]
+    pub(super) fn in_doorbell(task: &Arc<QpTask>) {
+        if task.expects_reply.read_once() {
+            let deadline = clock::now().saturating_add(REPLY_SPIN);
+            while task.expects_reply.read_once() && clock::now() < deadline {
+                kernel::processor::cpu_relax();
+            }
+        }
+        Self::in_task(task, Caller::Doorbell);
     }
 
     pub(super) fn in_task(task: &Arc<QpTask>, caller: Caller) {
@@ -156,6 +172,7 @@ impl<'a> Runner<'a> {
             let decision = policy::decide(&self.budget, &pending);
             match decision {
                 Decision::Step(packets) if left.is_none() => {
+                    (task.expects_reply).write_once(policy::expects_reply(&pending));
                     left = self.take_step(task, &mut guard, now, arrival.take(), packets);
                     continue;
                 }
