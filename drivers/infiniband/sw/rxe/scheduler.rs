@@ -29,7 +29,7 @@ use kernel::workqueue::{impl_has_work, new_work, Work};
 use policy::Stream;
 use rdma::new_bh_lock;
 use rdma::sync::{AccessOnce, BhLock, IdTable, OwnerGuard, OwnerLock};
-use roce::{Nanos, Qpn, State};
+use roce::{Nanos, Psn, Qpn, State};
 use runner::Runner;
 use worker::{FAULT_WORK, WORK};
 
@@ -61,6 +61,8 @@ impl Scheduler {
 struct Owned {
     engine: Engine,
     stream: Stream,
+    /// The PSN after that of the last packet that came alone.
+    next_psn: Psn,
     timer: Option<timer::Armed>,
 }
 
@@ -112,6 +114,7 @@ impl QpTask {
         let owned = Owned {
             engine,
             stream: Stream::default(),
+            next_psn: Psn::default(),
             timer: None,
         };
         let owned = KBox::new(owned, GFP_KERNEL_ACCOUNT)?;

@@ -33,6 +33,7 @@ fn pending(change: impl FnOnce(&mut Pending)) -> Pending {
         packets: 0,
         arrival: 0,
         is_partial: false,
+        is_in_sequence: false,
         left: Progress::default(),
         flight: Flight {
             packets: 0,
@@ -135,6 +136,20 @@ fn single_packets_of_a_message_are_collected_unless_some_get_lost() {
     assert_eq!(after(15, true, false), WakeWorker);
     assert!(matches!(after(3, false, false), Step(_)));
     assert!(matches!(after(3, true, true), Step(_)));
+}
+
+#[test]
+fn after_a_loss_packets_in_sequence_are_collected_for_the_softirq_itself() {
+    let after = |packets, is_partial| {
+        let pending = pending(|it| {
+            (it.arrival, it.packets, it.is_partial) = (1040, packets, is_partial);
+            (it.is_in_sequence, it.flight.is_lossy) = (true, true);
+        });
+        decide(&fresh(Softirq), &pending)
+    };
+    assert_eq!([0, 10].map(|packets| after(packets, true)), [Collect; 2]);
+    assert!(matches!(after(11, true), Step(_)));
+    assert!(matches!(after(3, false), Step(_)));
 }
 
 #[test]

@@ -11,7 +11,7 @@ use rdma::net::Interface;
 use rdma::span::Target;
 use roce::invariant::Exact;
 use roce::wire::{Headers, Service};
-use roce::{Fault, Packet};
+use roce::{Fault, Packet, Psn};
 
 /// Fills a target with a payload's bytes from an offset on.
 type Reader<'a> = &'a (dyn Fn(u32, Target<'_>) -> Result<(), Fault> + Sync);
@@ -175,10 +175,10 @@ impl Batch<'_> {
         self.ask(RxBatch::interface, |local| local.interface)
     }
 
-    /// See [`RxBatch::is_partial`].
+    /// See [`RxBatch::lone_packet`].
     #[inline]
-    pub(crate) fn is_partial(&self) -> bool {
-        self.ask(RxBatch::is_partial, |_| false)
+    pub(crate) fn lone_packet(&self) -> Option<(Psn, bool)> {
+        self.ask(RxBatch::lone_packet, |_| None)
     }
 
     /// How many packets are left.

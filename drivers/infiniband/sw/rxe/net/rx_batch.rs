@@ -174,12 +174,12 @@ impl RxBatch {
         self.header().traffic_class & ECN_MASK == ECN_MASK
     }
 
-    /// Whether this is one packet that neither ends a message nor asks for an ACK, so that nobody
-    /// waits for it yet. It has not been verified.
+    /// If this is one packet: its PSN, and whether it neither ends a message nor asks for an ACK, so
+    /// that nobody waits for it yet. It has not been verified.
     #[inline]
-    pub(crate) fn is_partial(&self) -> bool {
-        let is_partial = |(front, word)| Headers::is_partial(front, word);
-        self.left() <= self.segment_len && self.bytes().bth().is_some_and(is_partial)
+    pub(crate) fn lone_packet(&self) -> Option<(Psn, bool)> {
+        let (front, word) = (self.left() <= self.segment_len).then(|| self.bytes().bth())??;
+        Some((Psn::new(word), Headers::is_partial(front, word)))
     }
 
     /// The interface that they came by.

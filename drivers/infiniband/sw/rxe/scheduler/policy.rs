@@ -67,6 +67,8 @@ pub(crate) struct Pending {
     pub(crate) arrival: u32,
     /// That is one packet from within a message, and asks for no answer.
     pub(crate) is_partial: bool,
+    /// Its PSN follows that of the packet before it, so it shows no new gap and fills none.
+    pub(crate) is_in_sequence: bool,
     /// What this caller's last step left undone.
     pub(crate) left: Progress,
     pub(crate) flight: Flight,
@@ -100,9 +102,12 @@ pub(crate) fn decide(budget: &Budget, pending: &Pending) -> Decision {
     // An ACK will come before the path is idle, and its completion usually brings a doorbell.
     let requests_can_wait = avoids_bulk && flight.packets > flight.burst.max(flight.window / 4);
     let has_unsent = left.more || (left.more_requests && !requests_can_wait);
-    // Without offloads packets come one by one, and a step for each is dear. But a gap is to be
-    // seen at once.
-    let may_collect = pending.is_partial && !flight.is_lossy;
+    // Without offloads packets come one by one, and a step for each is dear. But where some get
+    // lost, a gap is to be seen at once, and the window is too small to wait for a worker.
+    let (may_collect, collected) = match flight.is_lossy {
+        true => (pending.is_partial && pending.is_in_sequence, BULK_PACKETS),
+        false => (pending.is_partial, COLLECTED_PACKETS),
+    };
 
     if left.blocked {
         match budget.caller {
@@ -111,7 +116,7 @@ pub(crate) fn decide(budget: &Budget, pending: &Pending) -> Decision {
         }
     } else if !(pending.is_signalled || pending.packets > 0 || pending.arrival > 0 || has_unsent) {
         Decision::Idle
-    } else if may_collect && pending.packets < const { COLLECTED_PACKETS - 1 } {
+    } else if may_collect && pending.packets < collected.saturating_sub(1) {
         Decision::Collect
     } else if budget.is_spent()
         || (!is_worker && (pending.is_stream || is_bulk))

@@ -8,6 +8,7 @@ use crate::clock;
 use crate::counters::Count;
 use crate::engine::{Signal, Step};
 use crate::link::{Backlog, Batch, LocalQps};
+use core::mem::replace;
 use kernel::prelude::*;
 use kernel::sync::Arc;
 use rdma::sync::{preempt_disable, AccessOnce, PreemptGuard};
@@ -160,11 +161,14 @@ impl<'a> Runner<'a> {
             let Some(owned) = guard.as_mut() else {
                 return discard_packets(task, guard);
             };
+            let lone = arrival.as_ref().and_then(Batch::lone_packet);
             let pending = Pending {
                 is_signalled,
                 packets: owned.engine.backlog.packets(&task.inbox),
                 arrival: arrival.as_ref().map_or(0, Batch::bytes),
-                is_partial: arrival.as_ref().is_some_and(Batch::is_partial),
+                is_partial: lone.is_some_and(|(_, is_partial)| is_partial),
+                is_in_sequence: lone
+                    .is_some_and(|(psn, _)| replace(&mut owned.next_psn, psn.next()) == psn),
                 left: left.unwrap_or_default(),
                 flight: owned.engine.transport.flight(now),
                 is_stream: owned.stream.is_flowing(now),
