@@ -38,6 +38,8 @@ pub(crate) enum Signal {
 pub(crate) struct Step<'a> {
     pub(crate) now: Nanos,
     pub(crate) may_sleep: bool,
+    /// Requests that are posted during the step are left to their doorbell.
+    pub(crate) expects_reply: bool,
     pub(crate) inbox: &'a Inbox,
     pub(crate) local_qps: &'a mut dyn LocalQps,
 }

@@ -34,8 +34,8 @@ pub(super) struct QpHost<'a> {
     transmitter: Transmitter<'a>,
     mtu: Mtu,
     peer: Qpn,
-    /// Where the send ring ended when the step began. Later requests are left to their doorbell.
-    producer: u32,
+    /// Where the send ring ended when the step began, if it [expects a reply](Step::expects_reply).
+    producer: Option<u32>,
     has_overrun: bool,
     /// What the network had to say, for the log.
     path_error: Option<PathError>,
@@ -54,11 +54,11 @@ impl<'a> QpHost<'a> {
         let local_qps = step.local_qps;
         Self {
             device: &step.inbox.device,
+            producer: (step.expects_reply).then(|| resources.queues.sends.ring.producer()),
             step: Step { local_qps, ..step },
             link,
             counters,
             traffic: Traffic::default(),
-            producer: resources.queues.sends.ring.producer(),
             resources,
             transmitter: Transmitter::new(link, counters),
             mtu: transport.attributes().mtu,

@@ -114,6 +114,7 @@ impl<'a> Runner<'a> {
         Step {
             now,
             may_sleep: self.may_sleep,
+            expects_reply: task.expects_reply.read_once(),
             inbox: &task.inbox,
             local_qps: self,
         }

@@ -66,7 +66,9 @@ impl QpHost<'_> {
 impl<'a> Queues for QpHost<'a> {
     #[inline]
     fn fetch(&mut self, index: u32) -> Option<Result<Request, Fault>> {
-        let is_ready = self.resources.queues.sends.can_fetch(index, self.producer)
+        let sends = &self.resources.queues.sends;
+        let producer = self.producer.unwrap_or_else(|| sends.ring.producer());
+        let is_ready = sends.can_fetch(index, producer)
             && self.strictly(|it| it.may_fetch(index)).unwrap_or(true);
         match is_ready {
             true if self.is_injecting() => self.fetch_injecting(index),
