@@ -15,6 +15,8 @@ pub mod module_param;
 pub mod net;
 pub mod ratelimit;
 pub mod span;
+#[path = "compat/substitutes.rs"]
+mod substitutes;
 pub mod sync;
 pub mod task;
 pub mod text;

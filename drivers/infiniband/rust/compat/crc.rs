@@ -11,10 +11,10 @@ use kernel::{error::from_err_ptr, prelude::*, sync::rcu};
 static HASH: Atomic<*mut sys::crypto_shash> = Atomic::new(null_mut());
 
 /// Makes [`crc32_le`] fast while it lives. Making and dropping it sleep.
-pub(super) struct FastCrc(());
+pub(crate) struct FastCrc(());
 
 impl FastCrc {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         // SAFETY: It has no requirements.
         let hash = from_err_ptr(unsafe { sys::rs_crc32_alloc() });
         // Without one the result is the same, but slower.

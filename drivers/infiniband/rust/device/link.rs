@@ -3,7 +3,7 @@
 //! A link type for `rdma link add`.
 
 use super::{Driver, NewDevice};
-use crate::{compat, net::NetDevice, sys, verbs::errno};
+use crate::{net::NetDevice, substitutes::Substitutes, sys, verbs::errno};
 use core::ptr::null_mut;
 use kernel::sync::atomic::{Acquire, Atomic, Full, Release};
 use kernel::{prelude::*, sync::Arc, types::Opaque};
@@ -14,7 +14,7 @@ static REGISTRATION: Atomic<*mut c_void> = Atomic::new(null_mut());
 struct Registration<P: Driver> {
     ops: Opaque<sys::rdma_link_ops>,
     shared: Arc<P::Shared>,
-    _substitutes: compat::Substitutes,
+    _substitutes: Substitutes,
 }
 
 /// A registered link type. A module may have one.
@@ -42,7 +42,7 @@ impl<P: Driver> LinkType<P> {
         let registration = Registration {
             ops,
             shared,
-            _substitutes: compat::Substitutes::new(P::DRIVER_ID)?,
+            _substitutes: Substitutes::new(P::DRIVER_ID)?,
         };
         let registration = KBox::new(registration, GFP_KERNEL)?;
         let address = (&raw const *registration).cast_mut().cast();
