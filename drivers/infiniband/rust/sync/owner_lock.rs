@@ -39,9 +39,10 @@ pub struct OwnerLock<T> {
 unsafe impl<T: Send> Sync for OwnerLock<T> {}
 
 impl<T> OwnerLock<T> {
-    /// A free lock over `data`.
-    pub fn new(data: T) -> impl PinInit<Self> {
-        pin_init!(Self { word: Word::new(), waiter <- new_mutex!(()), data: UnsafeCell::new(data) })
+    /// A free lock over what `make` returns. It is called late, so that large data is not moved
+    /// about the stack.
+    pub fn new(make: impl FnOnce() -> T) -> impl PinInit<Self> {
+        pin_init!(Self { word: Word::new(), waiter <- new_mutex!(()), data: make().into() })
     }
 
     /// Leaves `signals`, and takes the lock if it is free. For any context.

@@ -67,7 +67,7 @@ struct Owned {
 }
 
 /// A destroyed QP has nothing to own.
-type Guard<'a> = OwnerGuard<'a, Option<KBox<Owned>>>;
+type Guard<'a> = OwnerGuard<'a, Option<Owned>>;
 
 /// The part of a QP that anybody may touch.
 #[pin_data]
@@ -83,8 +83,9 @@ pub(crate) struct QpTask {
     expiry: Atomic<Nanos>,
     /// Since when work has waited for an ordinary worker.
     handed_over: Atomic<Nanos>,
+    /// Not boxed: apart, each of the two would be rounded up to a larger slab.
     #[pin]
-    owned: OwnerLock<Option<KBox<Owned>>>,
+    owned: OwnerLock<Option<Owned>>,
     /// What a fault worker has left for observers.
     #[pin]
     asleep: BhLock<Option<KBox<Description>>>,
@@ -108,16 +109,15 @@ impl QpTask {
     pub(crate) fn new(
         scheduler: &Arc<Scheduler>,
         context: Option<Arc<Context>>,
-        engine: Engine,
+        number: Qpn,
+        engine: impl FnOnce() -> Engine,
     ) -> Result<Arc<Self>> {
-        let number = engine.link.qpn;
-        let owned = Owned {
-            engine,
+        let owned = || Owned {
+            engine: engine(),
             stream: Stream::default(),
             next_psn: Psn::default(),
             timer: None,
         };
-        let owned = KBox::new(owned, GFP_KERNEL_ACCOUNT)?;
         let task = pin_init!(Self {
             scheduler: scheduler.clone(),
             number,
@@ -126,7 +126,7 @@ impl QpTask {
             deadline: Atomic::new(timer::NEVER),
             expiry: Atomic::new(timer::NEVER),
             handed_over: Atomic::new(timer::NEVER),
-            owned <- OwnerLock::new(Some(owned)),
+            owned <- OwnerLock::new(|| Some(owned())),
             asleep <- new_bh_lock!(None),
             inbox <- Inbox::new(scheduler.device.clone(), context),
             timer <- HrTimer::new(),
@@ -195,10 +195,10 @@ impl QpTask {
     /// Resets the engine and takes it away. Packets and workers then find nothing to run.
     pub(crate) fn stop(self: &Arc<Self>) {
         let _freed_without_the_lock = Runner::in_verb(self, |owned, step| {
-            let mut owned = owned.take()?;
-            owned.engine.reset(step);
-            self.publish_state(&owned.engine);
-            Some(owned)
+            let engine = &mut owned.as_mut()?.engine;
+            engine.reset(step);
+            self.publish_state(engine);
+            owned.take()
         });
     }
 }

@@ -9,7 +9,6 @@ use crate::counters::Count;
 use crate::engine::{Signal, Step};
 use crate::link::{Backlog, Batch, LocalQps};
 use core::mem::replace;
-use kernel::prelude::*;
 use kernel::sync::Arc;
 use rdma::sync::{preempt_disable, AccessOnce, PreemptGuard};
 use roce::{Nanos, Progress, State};
@@ -96,7 +95,7 @@ impl<'a> Runner<'a> {
     /// kernel consumer's verb.
     pub(super) fn in_verb<R>(
         task: &'a Arc<QpTask>,
-        verb: impl FnOnce(&mut Option<KBox<Owned>>, Step<'_>) -> R,
+        verb: impl FnOnce(&mut Option<Owned>, Step<'_>) -> R,
     ) -> R {
         let (_preemption, mut guard) = task.owned.lock();
         let mut runner = Self::new(task, Caller::Doorbell, None);
@@ -221,7 +220,7 @@ impl<'a> Runner<'a> {
         packets: u32,
     ) -> Option<Progress> {
         let signals = guard.take_signals();
-        let Owned { engine, stream, .. } = &mut **guard.as_mut()?;
+        let Owned { engine, stream, .. } = guard.as_mut()?;
         if let Some(batch) = arrival.and_then(|batch| engine.backlog.skip(&task.inbox, batch)) {
             task.enqueue(batch);
         }

@@ -106,16 +106,13 @@ fn build(mut init: Init<'_, Rxe>, number: u32) -> Result<(Arc<Qp>, u32, Capacity
         Kind::Ud => QpType::Ud,
         Kind::Gsi => QpType::Gsi,
     };
-    let engine = Engine::new(
-        queues,
-        QpMemory::new(init.pd.memory.clone(), qpn, init.user.is_none()),
-        QpLink::new(qpn, qp_type, rxe.handles.clone()),
-        PendingEvents::new(init.events)?,
-        checks.transpose()?,
-    );
+    let memory = QpMemory::new(init.pd.memory.clone(), qpn, init.user.is_none());
+    let link = QpLink::new(qpn, qp_type, rxe.handles.clone());
+    let (events, checks) = (PendingEvents::new(init.events)?, checks.transpose()?);
+    let engine = || Engine::new(queues, memory, link, events, checks);
     let context = init.user.as_ref().map(UserData::context).cloned();
     let qp = Qp {
-        task: QpTask::new(&rxe.scheduler, context, engine)?,
+        task: QpTask::new(&rxe.scheduler, context, qpn, engine)?,
         kind: init.kind,
         is_strict: strict.is_on(),
         send_ring,
