@@ -92,7 +92,11 @@ latency_beside_bulk() {
 	in_background 1 run_perftest ib_write_bw -s 65536 -m 1024 -D 55
 	local bulk=$!
 	wait_for grep -q '#bytes' /tmp/client1.log
-	run_perftest ib_send_lat -s 8 -n 200 --events
+	# perftest calibrates its clock after the run, and gives no time if it is preempted then.
+	for _ in {1..5}; do
+		run_perftest ib_send_lat -s 8 -n 200 --events
+		[[ $(perftest_result "$MEDIAN_LATENCY") == inf ]] || break
+	done
 	kill -0 "$bulk" || fail "the bulk flow ended first"
 	emit "$(perftest_result "$MEDIAN_LATENCY")"
 	emit "$(perftest_result "$TAIL_LATENCY")"
@@ -152,10 +156,10 @@ fio_job() {
 storage() {
 	nvme_export "$1"
 	nvme_connect "$1"
-	[[ -z $PROFILING ]] || watch_cpus '' &
 	fio_job write 128k '.write.bw / 1024'
 	fio_job read 128k '.read.bw / 1024'
-	fio_job randread 4k '.read.iops / 1000'
+	# A profile is of the last job.
+	${PROFILING:+watched '^'} fio_job randread 4k '.read.iops / 1000'
 }
 
 # stall CHANGE: the longest wait for a completion in a flow that lives through it.

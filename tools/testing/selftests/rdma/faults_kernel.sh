@@ -58,8 +58,6 @@ replace_device() {
 }
 
 first_namespace_hosts
-modprobe configfs
-mountpoint -q /sys/kernel/config || mount -t configfs configfs /sys/kernel/config
 nvme_export rdma
 defer replace_device b
 test_case "a verb fails" verb_fails

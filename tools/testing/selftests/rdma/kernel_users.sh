@@ -187,9 +187,8 @@ reliable_datagrams() {
 }
 
 first_namespace_hosts
-modprobe configfs
 modprobe brd rd_nr=1 rd_size=262144
-mountpoint -q /sys/kernel/config || mount -t configfs configfs /sys/kernel/config
+mount_configfs
 nft -f - <<RULES
 table ip wire {
 	counter to_a {}

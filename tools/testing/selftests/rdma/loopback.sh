@@ -10,7 +10,6 @@ source "$(dirname "$0")/lib/nvme.sh"
 # Kernel consumers name memory by DMA address and by fast registration.
 nvme_within_one_device() {
 	needs configfs nvme-rdma nvmet-rdma
-	mountpoint -q /sys/kernel/config || mount -t configfs configfs /sys/kernel/config
 	NETNS[b]=''
 	ip_on b "link set lo up" "link add nic type dummy"
 	defer ip link del nic

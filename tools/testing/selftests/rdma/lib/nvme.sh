@@ -6,10 +6,16 @@
 NVMET=/sys/kernel/config/nvmet
 NQN=nqn.2014-08.org.example:ferroce
 
+mount_configfs() {
+	modprobe configfs
+	mountpoint -q /sys/kernel/config || mount -t configfs configfs /sys/kernel/config
+}
+
 # nvme_export rdma|tcp: needs first_namespace_hosts.
 nvme_export() {
 	local subsystem=$NVMET/subsystems/$NQN port=$NVMET/ports/1
 
+	mount_configfs
 	modprobe -a "nvmet-$1" "nvme-$1"
 	modprobe brd rd_nr=1 rd_size=262144
 	mkdir "$subsystem" "$subsystem/namespaces/1" "$port"
