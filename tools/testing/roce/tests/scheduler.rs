@@ -275,6 +275,17 @@ fn messages_that_nobody_waits_for_are_a_stream() {
 }
 
 #[test]
+fn only_short_unsignaled_posts_are_a_stream() {
+    let posts_flow = |len, is_signaled| {
+        let mut traffic = NOTHING;
+        traffic.posted(len, is_signaled);
+        flows(&[traffic], 10 * US)
+    };
+    assert!(posts_flow(8, false) && posts_flow(8192, false));
+    assert!(!posts_flow(8193, false) && !posts_flow(8, true));
+}
+
+#[test]
 fn a_ping_pong_is_no_stream() {
     assert!(!flows(&[UNSIGNALED, ARRIVAL], 10 * US));
     assert!(!flows(&[UNSIGNALED, SIGNALED], 10 * US));

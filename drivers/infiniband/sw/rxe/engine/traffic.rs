@@ -7,10 +7,13 @@ use roce::wire::Headers;
 /// The packets after which a step stops receiving, and the most that it sends in each role.
 pub(crate) const STEP_PACKETS: u32 = 128;
 
+/// Up to this length, a message that is sent by itself costs its receiver a wake-up for little work.
+const SHORT_BYTES: u32 = 8 << 10;
+
 /// The messages of one step.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Traffic {
-    /// Posted requests that are unsignaled and fit one packet.
+    /// Posted requests that are unsignaled and short.
     pub(crate) short_unsignaled: u32,
     pub(crate) other_posts: u32,
     /// Received messages of several packets that ask for no ACK.
@@ -20,8 +23,8 @@ pub(crate) struct Traffic {
 
 impl Traffic {
     #[inline]
-    pub(crate) fn posted(&mut self, is_short_unsignaled: bool) {
-        let count = match is_short_unsignaled {
+    pub(crate) fn posted(&mut self, len: u32, is_signaled: bool) {
+        let count = match len <= SHORT_BYTES && !is_signaled {
             true => &mut self.short_unsignaled,
             false => &mut self.other_posts,
         };

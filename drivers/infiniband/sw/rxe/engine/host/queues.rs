@@ -20,8 +20,7 @@ impl QpHost<'_> {
         trace::request(&self.device.handle, self.link.qpn.get(), &request, || {
             sends.id(index)
         });
-        // Only messages of one packet gain from sharing a GSO batch.
-        (self.traffic).posted(!sends.is_signaled(index) && request.len <= self.mtu.bytes());
+        self.traffic.posted(request.len, sends.is_signaled(index));
         if let (WrOpcode::Read | WrOpcode::Atomic(_), Data::Sges(sges)) =
             (request.opcode, sends.data(index))
         {
