@@ -3,7 +3,7 @@
 //! Who runs a QP: the caller that has something for it, or a worker.
 //!
 //! The caller is quickest for one message, which somebody waits for. A worker is better for bulk
-//! and for streams: sender and receiver get a CPU each, and short requests share a GSO batch.
+//! and for streams: sender and receiver get a CPU each, and short requests leave together.
 //!
 //! Nothing here touches the kernel, so that it is tested on the host.
 
