@@ -61,7 +61,7 @@ impl Scheduler {
 struct Owned {
     engine: Engine,
     stream: Stream,
-    /// The PSN after that of the last packet that came alone.
+    /// The PSN that follows the last batch of a few packets.
     next_psn: Psn,
     timer: Option<timer::Armed>,
 }

@@ -12,7 +12,9 @@ mod engine {
 mod policy;
 
 use engine::Traffic;
-use policy::{decide, Budget, Caller, Caller::*, Decision, Decision::*, Pending, Stream};
+use policy::{
+    decide, next_expiry, Budget, Caller, Caller::*, Decision, Decision::*, Pending, Stream,
+};
 use roce::{Flight, Progress};
 use simulator::{Random, MS, US};
 
@@ -32,7 +34,7 @@ fn pending(change: impl FnOnce(&mut Pending)) -> Pending {
         is_signalled: false,
         packets: 0,
         arrival: 0,
-        is_partial: false,
+        partial: 0,
         is_in_sequence: false,
         left: Progress::default(),
         flight: Flight {
@@ -125,7 +127,7 @@ fn single_packets_of_a_message_are_collected_unless_some_get_lost() {
     let after = |packets, is_partial, is_lossy| {
         let pending = pending(|it| {
             (it.arrival, it.packets) = (1040, packets);
-            (it.is_partial, it.flight.is_lossy) = (is_partial, is_lossy);
+            (it.partial, it.flight.is_lossy) = (u32::from(is_partial), is_lossy);
         });
         decide(&fresh(Softirq), &pending)
     };
@@ -139,10 +141,22 @@ fn single_packets_of_a_message_are_collected_unless_some_get_lost() {
 }
 
 #[test]
+fn the_start_of_a_write_waits_for_the_rest() {
+    let after = |packets, partial| {
+        let pending = pending(|it| {
+            (it.arrival, it.packets, it.partial) = (partial * 4112, packets, partial);
+        });
+        decide(&fresh(Softirq), &pending)
+    };
+    assert_eq!([0, 13].map(|packets| after(packets, 2)), [Collect; 2]);
+    assert_eq!(after(14, 2), WakeWorker);
+}
+
+#[test]
 fn after_a_loss_packets_in_sequence_are_collected_for_the_softirq_itself() {
     let after = |packets, is_partial| {
         let pending = pending(|it| {
-            (it.arrival, it.packets, it.is_partial) = (1040, packets, is_partial);
+            (it.arrival, it.packets, it.partial) = (1040, packets, u32::from(is_partial));
             (it.is_in_sequence, it.flight.is_lossy) = (true, true);
         });
         decide(&fresh(Softirq), &pending)
@@ -230,6 +244,23 @@ fn a_worker_that_has_just_woken_never_passes_work_on() {
     }
 }
 
+#[test]
+fn a_timer_meets_its_deadline_with_one_early_expiry_at_most() {
+    for now in [0, 1, 4 * MS - 1, 4 * MS, 1_234_567_891] {
+        for wait in [1, 250 * US, 4 * MS, 4 * MS + 1, 8 * MS, 655 * MS] {
+            let (first, deadline) = (next_expiry(now, now + wait), now + wait);
+            assert!(now < first && first <= deadline, "{now} {wait}");
+            assert_eq!(next_expiry(first, deadline), deadline);
+        }
+    }
+}
+
+#[test]
+fn distant_deadlines_share_an_expiry() {
+    let expiries = [0, 1, 2, 3].map(|n| next_expiry(100 * MS + n * MS, 108 * MS + n * MS));
+    assert_eq!(expiries, [108 * MS; 4]);
+}
+
 const NOTHING: Traffic = Traffic {
     short_unsignaled: 0,
     other_posts: 0,
@@ -286,7 +317,14 @@ fn only_short_unsignaled_posts_are_a_stream() {
 }
 
 #[test]
+fn answers_to_many_commands_are_a_stream() {
+    assert!(flows(&[SIGNALED, UNACKNOWLEDGED, UNACKNOWLEDGED], 10 * US));
+}
+
+#[test]
 fn a_ping_pong_is_no_stream() {
+    assert!(!flows(&[UNSIGNALED, UNACKNOWLEDGED], 10 * US));
+    assert!(!flows(&[SIGNALED, UNACKNOWLEDGED, ARRIVAL], 10 * US));
     assert!(!flows(&[UNSIGNALED, ARRIVAL], 10 * US));
     assert!(!flows(&[UNSIGNALED, SIGNALED], 10 * US));
     assert!(!flows(&[SIGNALED], 10 * US));

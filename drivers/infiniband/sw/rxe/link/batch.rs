@@ -175,10 +175,10 @@ impl Batch<'_> {
         self.ask(RxBatch::interface, |local| local.interface)
     }
 
-    /// See [`RxBatch::lone_packet`].
+    /// See [`RxBatch::preview`].
     #[inline]
-    pub(crate) fn lone_packet(&self) -> Option<(Psn, bool)> {
-        self.ask(RxBatch::lone_packet, |_| None)
+    pub(crate) fn preview(&self) -> Option<(Psn, bool)> {
+        self.ask(RxBatch::preview, |_| None)
     }
 
     /// How many packets are left.

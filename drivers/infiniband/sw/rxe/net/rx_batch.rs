@@ -174,12 +174,16 @@ impl RxBatch {
         self.header().traffic_class & ECN_MASK == ECN_MASK
     }
 
-    /// If this is one packet: its PSN, and whether it neither ends a message nor asks for an ACK, so
-    /// that nobody waits for it yet. It has not been verified.
+    /// The first packet's PSN, and whether no packet ends a message or asks for an ACK, so that
+    /// nobody waits for them yet. They have not been verified.
     #[inline]
-    pub(crate) fn lone_packet(&self) -> Option<(Psn, bool)> {
-        let (front, word) = (self.left() <= self.segment_len).then(|| self.bytes().bth())??;
-        Some((Psn::new(word), Headers::is_partial(front, word)))
+    pub(crate) fn preview(&self) -> Option<(Psn, bool)> {
+        let mut rest = self.bytes();
+        let (_, first) = rest.bth()?;
+        while (rest.bth()).is_some_and(|(front, word)| Headers::is_partial(front, word)) {
+            rest = rest.skip(self.segment_len as usize);
+        }
+        Some((Psn::new(first), rest.len == 0))
     }
 
     /// The interface that they came by.

@@ -12,16 +12,20 @@ use roce::{Flight, Nanos, Progress};
 
 /// This many packets cost more than waking a worker.
 const BULK_PACKETS: u32 = 12;
-/// This many single packets of one message are taken in together.
-const COLLECTED_PACKETS: u32 = 16;
+/// This many packets of one message, which came apart, are taken in together.
+pub(crate) const COLLECTED_PACKETS: u32 = 16;
 /// The steps that a task takes even if another is due on its CPU: a request and its ACK.
 const MIN_STEPS: u32 = 2;
 const MAX_SOFTIRQ_STEPS: u32 = 8;
 const MAX_TASK_STEPS: u32 = 64;
 /// This many messages make a stream.
 const STREAM_MESSAGES: u32 = 8;
+/// No more are counted, so that its end is soon seen.
+const MAX_STREAM_MESSAGES: u32 = 3 * STREAM_MESSAGES;
 /// A pause of this length ends one.
 const STREAM_PAUSE: Nanos = 8_000_000;
+/// Timers that expire on multiples of this share an interrupt, which at 250 or 1000 Hz is the tick's.
+pub(crate) const TIMER_GRID: Nanos = 4_000_000;
 
 /// A context that can run a QP. The others, such as timers and a kernel consumer's verbs, always
 /// wake a worker.
@@ -65,9 +69,9 @@ pub(crate) struct Pending {
     pub(crate) packets: u32,
     /// The bytes of the batch that the caller brings.
     pub(crate) arrival: u32,
-    /// That is one packet from within a message, and asks for no answer.
-    pub(crate) is_partial: bool,
-    /// Its PSN follows that of the packet before it, so it shows no new gap and fills none.
+    /// How many packets that is, if none of them ends a message or asks for an answer.
+    pub(crate) partial: u32,
+    /// It follows the batch before it, so it shows no new gap and fills none.
     pub(crate) is_in_sequence: bool,
     /// What this caller's last step left undone.
     pub(crate) left: Progress,
@@ -81,7 +85,7 @@ pub(crate) enum Decision {
     Step(u32),
     /// Nothing is to be done before the next signal or deadline.
     Idle,
-    /// Leave the packet with the others, until more come or a moment has passed.
+    /// Leave the packets with the others, until more come or a moment has passed.
     Collect,
     /// Even sleeping did not get the memory: try again after a while.
     BackOff,
@@ -102,11 +106,12 @@ pub(crate) fn decide(budget: &Budget, pending: &Pending) -> Decision {
     // An ACK will come before the path is idle, and its completion usually brings a doorbell.
     let requests_can_wait = avoids_bulk && flight.packets > flight.burst.max(flight.window / 4);
     let has_unsent = left.more || (left.more_requests && !requests_can_wait);
-    // Without offloads packets come one by one, and a step for each is dear. But where some get
-    // lost, a gap is to be seen at once, and the window is too small to wait for a worker.
+    // A message comes in parts: one packet at a time without offloads, and a WRITE's start by itself
+    // even with them. A step for each part is dear. But where some get lost, a gap is to be seen at
+    // once, and the window is too small to wait for a worker.
     let (may_collect, collected) = match flight.is_lossy {
-        true => (pending.is_partial && pending.is_in_sequence, BULK_PACKETS),
-        false => (pending.is_partial, COLLECTED_PACKETS),
+        true => (pending.partial > 0 && pending.is_in_sequence, BULK_PACKETS),
+        false => (pending.partial > 0, COLLECTED_PACKETS),
     };
 
     if left.blocked {
@@ -116,7 +121,7 @@ pub(crate) fn decide(budget: &Budget, pending: &Pending) -> Decision {
         }
     } else if !(pending.is_signalled || pending.packets > 0 || pending.arrival > 0 || has_unsent) {
         Decision::Idle
-    } else if may_collect && pending.packets < collected.saturating_sub(1) {
+    } else if may_collect && pending.packets.saturating_add(pending.partial) < collected {
         Decision::Collect
     } else if budget.is_spent()
         || (!is_worker && (pending.is_stream || is_bulk))
@@ -139,11 +144,22 @@ pub(crate) fn expects_reply(pending: &Pending) -> bool {
     pending.arrival > 0 && pending.flight.packets == 0
 }
 
-/// Detects a stream: messages in one direction, in quick succession, that nobody waits for.
+/// When a timer for `deadline` is to expire next.
+///
+/// A distant deadline is usually called off. So its timer looks in early, along with other QPs'.
+#[inline]
+pub(crate) fn next_expiry(now: Nanos, deadline: Nanos) -> Nanos {
+    match deadline.saturating_sub(now) > TIMER_GRID {
+        true => deadline.saturating_sub(deadline % TIMER_GRID),
+        false => deadline,
+    }
+}
+
+/// Detects a stream: messages in quick succession that nobody waits for one by one.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Stream {
-    messages: u32,
-    is_inbound: bool,
+    outbound: u32,
+    inbound: u32,
     latest: Nanos,
 }
 
@@ -155,24 +171,29 @@ impl Stream {
         if !is_outbound && !is_inbound {
             return;
         }
-        let goes_on = is_inbound == self.is_inbound && self.is_recent(now);
-        let messages = match (is_outbound, is_inbound) {
-            (true, true) => 0,
-            _ => (if goes_on { self.messages } else { 0 })
-                .saturating_add(traffic.short_unsignaled.max(traffic.unacknowledged))
+        if !self.is_recent(now) {
+            *self = Self::default();
+        }
+        let outbound = match is_inbound {
+            true => 0,
+            false => (self.outbound.saturating_add(traffic.short_unsignaled))
                 // The poster may be waiting for any other request.
                 .saturating_sub(traffic.other_posts.saturating_mul(STREAM_MESSAGES)),
         };
+        // A ping-pong posts once for each arrival. A consumer with many commands under way gets
+        // several answers for each step in which it posts.
+        let inbound = (self.inbound.saturating_add(traffic.unacknowledged))
+            .saturating_sub(is_outbound.into());
         *self = Self {
-            messages: messages.min(const { 3 * STREAM_MESSAGES }),
-            is_inbound,
+            outbound: outbound.min(MAX_STREAM_MESSAGES),
+            inbound: inbound.min(MAX_STREAM_MESSAGES),
             latest: now,
         };
     }
 
     #[inline]
     pub(crate) fn is_flowing(&self, now: Nanos) -> bool {
-        self.messages >= STREAM_MESSAGES && self.is_recent(now)
+        self.outbound.max(self.inbound) >= STREAM_MESSAGES && self.is_recent(now)
     }
 
     #[inline]

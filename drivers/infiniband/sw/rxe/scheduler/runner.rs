@@ -2,7 +2,7 @@
 
 //! One caller's time: the QP that it came for, and those of the same device that it sends to.
 
-use super::policy::{self, Budget, Caller, Decision, Pending};
+use super::policy::{self, Budget, Caller, Decision, Pending, COLLECTED_PACKETS};
 use super::{Guard, Owned, QpTask, Scheduler};
 use crate::clock;
 use crate::counters::Count;
@@ -15,8 +15,9 @@ use roce::{Nanos, Progress, State};
 
 /// The wait before memory that could not be had is asked for again.
 const BACK_OFF: Nanos = 2_000_000;
-/// The longest that a packet waits for the rest of its message.
-const COLLECT: Nanos = 2_000_000;
+/// The longest that a packet waits for the rest of its message. A shorter wait would need a timer
+/// interrupt of its own.
+const COLLECT: Nanos = 2 * policy::TIMER_GRID;
 /// The longest that a doorbell waits for a softirq.
 const REPLY_SPIN: Nanos = 100_000;
 
@@ -161,14 +162,16 @@ impl<'a> Runner<'a> {
             let Some(owned) = guard.as_mut() else {
                 return discard_packets(task, guard);
             };
-            let lone = arrival.as_ref().and_then(Batch::lone_packet);
+            let count = arrival.as_ref().map_or(0, Batch::packets);
+            let few = arrival.as_ref().filter(|_| count < COLLECTED_PACKETS);
+            let preview = few.and_then(Batch::preview);
             let pending = Pending {
                 is_signalled,
                 packets: owned.engine.backlog.packets(&task.inbox),
                 arrival: arrival.as_ref().map_or(0, Batch::bytes),
-                is_partial: lone.is_some_and(|(_, is_partial)| is_partial),
-                is_in_sequence: lone
-                    .is_some_and(|(psn, _)| replace(&mut owned.next_psn, psn.next()) == psn),
+                partial: preview.map_or(0, |(_, is_partial)| if is_partial { count } else { 0 }),
+                is_in_sequence: preview
+                    .is_some_and(|(psn, _)| replace(&mut owned.next_psn, psn.plus(count)) == psn),
                 left: left.unwrap_or_default(),
                 flight: owned.engine.transport.flight(now),
                 is_stream: owned.stream.is_flowing(now),

@@ -5,6 +5,7 @@
 //! Starting a timer is dear, and an ACK moves or calls off most deadlines. So a timer that is set
 //! for earlier stays, and catches up with the deadline when it expires.
 
+use super::policy::next_expiry;
 use super::QpTask;
 use crate::clock::now;
 use crate::engine::Signal;
@@ -48,8 +49,10 @@ impl QpTask {
         if deadline < self.expiry.read_once() {
             // First, or the old handle would cancel the new expiry.
             *armed = None;
-            self.expiry.write_once(deadline);
-            *armed = Some(self.clone().start(between(now(), deadline)));
+            let now = now();
+            let expiry = next_expiry(now, deadline);
+            self.expiry.write_once(expiry);
+            *armed = Some(self.clone().start(between(now, expiry)));
         }
     }
 }
@@ -58,13 +61,14 @@ impl HrTimerCallback for QpTask {
     type Pointer<'a> = Arc<Self>;
 
     fn run(this: ArcBorrow<'_, Self>, mut cx: HrTimerCallbackContext<'_, Self>) -> HrTimerRestart {
-        let expiry = this.expiry.xchg(NEVER, Full);
+        let (expired, now) = (this.expiry.xchg(NEVER, Full), now());
         match this.deadline.read_once() {
             NEVER => {}
-            deadline if deadline <= now() => Arc::from(this).signal(Signal::Work),
+            deadline if deadline <= now => Arc::from(this).signal(Signal::Work),
             deadline => {
-                this.expiry.write_once(deadline);
-                cx.forward_now(between(expiry, deadline));
+                let expiry = next_expiry(now, deadline);
+                this.expiry.write_once(expiry);
+                cx.forward_now(between(expired, expiry));
                 return HrTimerRestart::Restart;
             }
         }
