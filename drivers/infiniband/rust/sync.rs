@@ -3,6 +3,7 @@
 //! Synchronisation between process context and softirqs, which the `kernel` crate lacks.
 
 mod access_once;
+mod bh;
 mod bh_lock;
 mod id_table;
 mod owner_lock;
@@ -11,6 +12,7 @@ mod rcu_cell;
 mod rw_lock;
 
 pub use access_once::AccessOnce;
+pub use bh::{local_bh_disable, BhGuard};
 pub use bh_lock::{BhLock, BhLockBackend};
 pub use id_table::IdTable;
 pub use owner_lock::{OwnerGuard, OwnerLock};

@@ -28,6 +28,16 @@ void rs_get_task_comm(char name[TASK_COMM_LEN], struct task_struct *task)
 	strscpy_pad(name, task->comm, TASK_COMM_LEN);
 }
 
+void rs_local_bh_disable(void)
+{
+	local_bh_disable();
+}
+
+void rs_local_bh_enable(void)
+{
+	local_bh_enable();
+}
+
 void rs_spin_lock_bh(spinlock_t *lock)
 {
 	spin_lock_bh(lock);

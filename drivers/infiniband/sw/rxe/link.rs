@@ -107,11 +107,11 @@ pub(crate) struct Transmitter<'a> {
 
 impl<'a> Transmitter<'a> {
     #[inline]
-    pub(crate) fn new(link: &'a QpLink, counters: &'a QpCounters<'a>) -> Self {
+    pub(crate) fn new(link: &'a QpLink, counters: &'a QpCounters<'a>, may_sleep: bool) -> Self {
         Self {
             link,
             counters,
-            wire: GsoBatch::new(counters),
+            wire: GsoBatch::new(counters, may_sleep),
         }
     }
 

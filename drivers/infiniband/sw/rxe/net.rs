@@ -24,6 +24,7 @@ mod port;
 mod registry;
 mod rx_batch;
 mod skb_cursor;
+mod softirqs;
 mod upper;
 
 pub(crate) use count::{Count, Counters};

@@ -60,7 +60,7 @@ impl<'a> QpHost<'a> {
             counters,
             traffic: Traffic::default(),
             resources,
-            transmitter: Transmitter::new(link, counters),
+            transmitter: Transmitter::new(link, counters, step.may_sleep),
             mtu: transport.attributes().mtu,
             peer: transport.attributes().peer,
             has_overrun: false,

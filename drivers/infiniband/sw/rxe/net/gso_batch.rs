@@ -8,6 +8,7 @@ use super::fallback::RcPsn;
 use super::ip::icrc_prefix;
 use super::path::Path;
 use super::peer::Peer;
+use super::softirqs::DeferredSoftirqs;
 use core::mem::take;
 use kernel::prelude::*;
 use kernel::sync::{rcu, Arc};
@@ -212,17 +213,19 @@ pub(crate) struct GsoBatch<'a> {
     counters: &'a dyn Counters,
     buffer: Option<&'a SendBuffer>,
     pending: Option<Pending>,
+    softirqs: DeferredSoftirqs,
     error: Option<TxError>,
 }
 
 impl<'a> GsoBatch<'a> {
     /// An empty batch, which holds no memory.
     #[inline]
-    pub(crate) fn new(counters: &'a dyn Counters) -> Self {
+    pub(crate) fn new(counters: &'a dyn Counters, may_sleep: bool) -> Self {
         Self {
             counters,
             buffer: None,
             pending: None,
+            softirqs: DeferredSoftirqs::new(may_sleep),
             error: None,
         }
     }
@@ -236,7 +239,7 @@ impl<'a> GsoBatch<'a> {
     /// Adds `count` packets with `headers` and consecutive PSNs. Each has `len` bytes from `fill`,
     /// which is told the packet's place from 0, then padding and the ICRC.
     ///
-    /// `fill` may sleep. If it fails, its error is returned with the number of packets before. A
+    /// `fill` sleeps only if `may_sleep`. If it fails, its error is returned with the number of packets before. A
     /// packet that the network refuses counts as added, perhaps without a call of `fill`: see
     /// [`Self::flush`].
     #[inline]
@@ -338,6 +341,7 @@ impl<'a> GsoBatch<'a> {
     #[inline]
     pub(crate) fn flush(&mut self) -> Result<(), TxError> {
         self.transmit();
+        self.softirqs.run();
         self.error.take().map_or(Ok(()), Err)
     }
 
@@ -349,8 +353,11 @@ impl<'a> GsoBatch<'a> {
                     packet.path.fallback.batch_formed(pending.first, second);
                 }
             }
-            _ => {
+            pending => {
+                let bytes = pending.as_ref().map_or(0, |it| it.outgoing.payload_len());
+                self.softirqs.sending(bytes);
                 self.transmit();
+                self.softirqs.sent();
                 match Pending::new(packet) {
                     Ok(pending) => self.pending = Some(pending),
                     Err(reason) => self.count_drop(1, reason),
