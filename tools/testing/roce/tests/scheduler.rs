@@ -229,6 +229,21 @@ fn no_caller_keeps_its_cpu_for_long() {
 }
 
 #[test]
+fn a_worker_yields_to_a_task_that_is_due_until_its_steps_are_spent() {
+    let after = |caller, steps| {
+        let budget = Budget {
+            steps,
+            need_resched: true,
+            ..fresh(caller)
+        };
+        decide(&budget, &pending(|it| it.left.more = true))
+    };
+    assert_eq!([2, 63].map(|steps| after(Worker, steps)), [Yield; 2]);
+    assert_eq!(after(Worker, 64), WakeWorker);
+    assert_eq!(after(Doorbell, 2), WakeWorker);
+}
+
+#[test]
 fn a_worker_that_has_just_woken_never_passes_work_on() {
     for (budget, pending, decision) in situations() {
         if matches!(

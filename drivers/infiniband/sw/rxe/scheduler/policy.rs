@@ -89,6 +89,8 @@ pub(crate) enum Decision {
     Collect,
     /// Even sleeping did not get the memory: try again after a while.
     BackOff,
+    /// Let the task that is due have the CPU, and then go on.
+    Yield,
     WakeWorker,
     WakeFaultWorker,
 }
@@ -123,6 +125,10 @@ pub(crate) fn decide(budget: &Budget, pending: &Pending) -> Decision {
         Decision::Idle
     } else if may_collect && pending.packets.saturating_add(pending.partial) < collected {
         Decision::Collect
+    } else if budget.is_spent() && budget.caller == Caller::Worker && budget.steps < MAX_TASK_STEPS
+    {
+        // Queueing the work again would wake a second worker, and may move it to the peer's CPU.
+        Decision::Yield
     } else if budget.is_spent()
         || (!is_worker && (pending.is_stream || is_bulk))
         || (avoids_bulk && has_unsent)

@@ -3,12 +3,12 @@
 //! One caller's time: the QP that it came for, and those of the same device that it sends to.
 
 use super::policy::{self, Budget, Caller, Decision, Pending, COLLECTED_PACKETS};
-use super::{Guard, Owned, QpTask, Scheduler};
+use super::{Guard, Owned, QpTask};
 use crate::clock;
 use crate::counters::Count;
 use crate::engine::{Signal, Step};
 use crate::link::{Backlog, Batch, LocalQps};
-use core::mem::replace;
+use core::{mem::replace, ptr};
 use kernel::sync::Arc;
 use rdma::sync::{preempt_disable, AccessOnce, PreemptGuard};
 use roce::{Nanos, Progress, State};
@@ -22,7 +22,10 @@ const COLLECT: Nanos = 2 * policy::TIMER_GRID;
 const REPLY_SPIN: Nanos = 100_000;
 
 pub(super) struct Runner<'a> {
-    scheduler: &'a Scheduler,
+    /// The QP that the caller came for.
+    own: &'a QpTask,
+    /// It is to be run again when another task has had the CPU.
+    has_yielded: bool,
     budget: Budget,
     preemption: Option<&'a PreemptGuard>,
     may_sleep: bool,
@@ -36,7 +39,8 @@ impl<'a> Runner<'a> {
     #[inline]
     fn new(task: &'a QpTask, caller: Caller, preemption: Option<&'a PreemptGuard>) -> Self {
         Self {
-            scheduler: &task.scheduler,
+            own: task,
+            has_yielded: false,
             budget: Budget {
                 caller,
                 steps: 0,
@@ -79,10 +83,21 @@ impl<'a> Runner<'a> {
     }
 
     pub(super) fn in_task(task: &Arc<QpTask>, caller: Caller) {
-        let preemption = preempt_disable();
-        let mut runner = Runner::new(task, caller, Some(&preemption));
-        runner.try_run(task);
-        runner.run_ready();
+        let mut steps = 0;
+        loop {
+            let preemption = preempt_disable();
+            let mut runner = Runner::new(task, caller, Some(&preemption));
+            runner.budget.steps = steps;
+            runner.try_run(task);
+            runner.run_ready();
+            if !runner.has_yielded {
+                return;
+            }
+            steps = runner.budget.steps;
+            drop(runner);
+            drop(preemption);
+            rdma::work::cond_resched();
+        }
     }
 
     pub(super) fn in_sleeping_task(task: &'a Arc<QpTask>) {
@@ -195,12 +210,17 @@ impl<'a> Runner<'a> {
                     let deadline = clock::now().saturating_add(BACK_OFF);
                     task.set_timer(&mut owned.timer, Some(deadline));
                 }
-                Decision::WakeWorker | Decision::WakeFaultWorker => {
+                // Other QPs must not depend on this worker's priority.
+                Decision::Yield if ptr::eq(&**task, self.own) => {
+                    self.has_yielded = true;
+                    return;
+                }
+                Decision::Yield | Decision::WakeWorker | Decision::WakeFaultWorker => {
                     arrival.into_iter().for_each(|batch| task.enqueue(batch));
                     drop(guard);
                     return match decision {
-                        Decision::WakeWorker => task.hand_over(now),
-                        _ => task.wake_fault_worker(),
+                        Decision::WakeFaultWorker => task.wake_fault_worker(),
+                        _ => task.hand_over(now),
                     };
                 }
             }
@@ -257,7 +277,7 @@ fn discard_packets(task: &QpTask, guard: Guard<'_>) {
 
 impl LocalQps for Runner<'_> {
     fn try_receive(&mut self, qpn: u32, batch: Batch<'_>) -> bool {
-        let Some(task) = self.scheduler.tasks.get(qpn).filter(|_| self.may_nest) else {
+        let Some(task) = self.own.scheduler.tasks.get(qpn).filter(|_| self.may_nest) else {
             return false;
         };
         let Some(mut guard) = task.owned.signal_or_lock(0) else {
@@ -276,8 +296,8 @@ impl LocalQps for Runner<'_> {
     }
 
     fn enqueue(&mut self, qpn: u32, batch: Batch<'static>) {
-        let Some(task) = self.scheduler.tasks.get(qpn) else {
-            return (self.scheduler.device.counters).add(Count::NoQp, batch.packets().into());
+        let Some(task) = self.own.scheduler.tasks.get(qpn) else {
+            return (self.own.scheduler.device.counters).add(Count::NoQp, batch.packets().into());
         };
         task.enqueue(batch);
         match self.may_nest {
@@ -288,7 +308,8 @@ impl LocalQps for Runner<'_> {
 
     fn cq_overran(&mut self, qpn: u32) {
         // One in RESET is spared, even if it has left that state when a worker gets to it.
-        if let Some(task) = (self.scheduler.tasks.get(qpn)).filter(|it| it.has_reached(State::Init))
+        if let Some(task) =
+            (self.own.scheduler.tasks.get(qpn)).filter(|it| it.has_reached(State::Init))
         {
             task.signal(Signal::CqOverrun);
         }
