@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Who runs a QP: the caller that has something for it, or a worker.
+//! Who runs a QP, and when: the caller that has something for it, or a worker.
 //!
 //! The caller is quickest for one message, which somebody waits for. A worker is better for bulk
 //! and for streams: sender and receiver get a CPU each, and short requests leave together.
@@ -57,6 +57,11 @@ impl Budget {
             Caller::Softirq => self.steps >= MAX_SOFTIRQ_STEPS,
             _ => self.steps >= MAX_TASK_STEPS || (self.need_resched && self.steps >= MIN_STEPS),
         }
+    }
+
+    /// Queueing its work again would wake a second worker, and may move it to the peer's CPU.
+    fn may_yield(&self) -> bool {
+        self.caller == Caller::Worker && self.steps < MAX_TASK_STEPS
     }
 }
 
@@ -125,9 +130,7 @@ pub(crate) fn decide(budget: &Budget, pending: &Pending) -> Decision {
         Decision::Idle
     } else if may_collect && pending.packets.saturating_add(pending.partial) < collected {
         Decision::Collect
-    } else if budget.is_spent() && budget.caller == Caller::Worker && budget.steps < MAX_TASK_STEPS
-    {
-        // Queueing the work again would wake a second worker, and may move it to the peer's CPU.
+    } else if budget.is_spent() && budget.may_yield() {
         Decision::Yield
     } else if budget.is_spent()
         || (!is_worker && (pending.is_stream || is_bulk))

@@ -3,7 +3,7 @@
 //! One caller's time: the QP that it came for, and those of the same device that it sends to.
 
 use super::policy::{self, Budget, Caller, Decision, Pending, COLLECTED_PACKETS};
-use super::{Guard, Owned, QpTask};
+use super::{Guard, Owned, QpTask, Scheduler};
 use crate::clock;
 use crate::counters::Count;
 use crate::engine::{Signal, Step};
@@ -22,6 +22,7 @@ const COLLECT: Nanos = 2 * policy::TIMER_GRID;
 const REPLY_SPIN: Nanos = 100_000;
 
 pub(super) struct Runner<'a> {
+    scheduler: &'a Scheduler,
     /// The QP that the caller came for.
     own: &'a QpTask,
     /// It is to be run again when another task has had the CPU.
@@ -39,6 +40,7 @@ impl<'a> Runner<'a> {
     #[inline]
     fn new(task: &'a QpTask, caller: Caller, preemption: Option<&'a PreemptGuard>) -> Self {
         Self {
+            scheduler: &task.scheduler,
             own: task,
             has_yielded: false,
             budget: Budget {
@@ -184,7 +186,10 @@ impl<'a> Runner<'a> {
                 is_signalled,
                 packets: owned.engine.backlog.packets(&task.inbox),
                 arrival: arrival.as_ref().map_or(0, Batch::bytes),
-                partial: preview.map_or(0, |(_, is_partial)| if is_partial { count } else { 0 }),
+                partial: match preview {
+                    Some((_, true)) => count,
+                    _ => 0,
+                },
                 is_in_sequence: preview
                     .is_some_and(|(psn, _)| replace(&mut owned.next_psn, psn.plus(count)) == psn),
                 left: left.unwrap_or_default(),
@@ -277,7 +282,7 @@ fn discard_packets(task: &QpTask, guard: Guard<'_>) {
 
 impl LocalQps for Runner<'_> {
     fn try_receive(&mut self, qpn: u32, batch: Batch<'_>) -> bool {
-        let Some(task) = self.own.scheduler.tasks.get(qpn).filter(|_| self.may_nest) else {
+        let Some(task) = self.scheduler.tasks.get(qpn).filter(|_| self.may_nest) else {
             return false;
         };
         let Some(mut guard) = task.owned.signal_or_lock(0) else {
@@ -296,8 +301,8 @@ impl LocalQps for Runner<'_> {
     }
 
     fn enqueue(&mut self, qpn: u32, batch: Batch<'static>) {
-        let Some(task) = self.own.scheduler.tasks.get(qpn) else {
-            return (self.own.scheduler.device.counters).add(Count::NoQp, batch.packets().into());
+        let Some(task) = self.scheduler.tasks.get(qpn) else {
+            return (self.scheduler.device.counters).add(Count::NoQp, batch.packets().into());
         };
         task.enqueue(batch);
         match self.may_nest {
@@ -308,8 +313,7 @@ impl LocalQps for Runner<'_> {
 
     fn cq_overran(&mut self, qpn: u32) {
         // One in RESET is spared, even if it has left that state when a worker gets to it.
-        if let Some(task) =
-            (self.own.scheduler.tasks.get(qpn)).filter(|it| it.has_reached(State::Init))
+        if let Some(task) = (self.scheduler.tasks.get(qpn)).filter(|it| it.has_reached(State::Init))
         {
             task.signal(Signal::CqOverrun);
         }

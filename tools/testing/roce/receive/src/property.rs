@@ -7,6 +7,7 @@ use crate::net::{Interface, IpUdpHeader};
 use crate::rx_batch::RxBatch;
 use crate::sender::{GsoBatch, Input};
 use roce::wire::{Headers, Operation, Parsed, BTH_LEN};
+use roce::Psn;
 use std::cell::RefCell;
 
 struct Tally(RefCell<Vec<u64>>);
@@ -68,6 +69,26 @@ fn check_current(
     assert!(batch.grh().ends_with(&headers[addresses]));
 }
 
+/// A batch is partial only if each of its `packets` is.
+fn check_preview(packets: &[Vec<u8>], batch: &RxBatch) {
+    let bth = |packet: &Vec<u8>| {
+        let (front, rest) = packet.split_first_chunk()?;
+        Some((
+            u64::from_be_bytes(*front),
+            u32::from_be_bytes(*rest.first_chunk()?),
+        ))
+    };
+    let is_partial =
+        |packet| bth(packet).is_some_and(|(front, word)| Headers::is_partial(front, word));
+    let preview = batch.preview();
+    if let Some((_, word)) = bth(&packets[0]) {
+        assert_eq!(
+            preview,
+            Some((Psn::new(word), packets.iter().all(is_partial)))
+        );
+    }
+}
+
 /// However a batch is damaged and cut up, each good packet reaches its own QP once, in order and
 /// with its own bytes. Each other packet is counted and dropped.
 pub fn batch(bytes: &[u8]) {
@@ -88,6 +109,7 @@ pub fn batch(bytes: &[u8]) {
         end += batch.packets() as usize;
         assert!(end > start);
         assert_eq!(qpn.is_none(), sent.packets[start].len() < BTH_LEN);
+        check_preview(&sent.packets[start..end], &batch);
         while let Some(current) = batch.peek(&tally) {
             assert_eq!(Some(current.0.destination.get()), qpn);
             // A packet that had to wait is looked at again.
