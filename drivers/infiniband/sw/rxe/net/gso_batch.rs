@@ -239,9 +239,9 @@ impl<'a> GsoBatch<'a> {
     /// Adds `count` packets with `headers` and consecutive PSNs. Each has `len` bytes from `fill`,
     /// which is told the packet's place from 0, then padding and the ICRC.
     ///
-    /// `fill` sleeps only if `may_sleep`. If it fails, its error is returned with the number of packets before. A
-    /// packet that the network refuses counts as added, perhaps without a call of `fill`: see
-    /// [`Self::flush`].
+    /// `fill` may sleep if [`Self::new`] was told so. If it fails, its error is returned with the
+    /// number of packets before. A packet that the network refuses counts as added, perhaps without
+    /// a call of `fill`: see [`Self::flush`].
     #[inline]
     pub(crate) fn push<E>(
         &mut self,
