@@ -50,10 +50,9 @@ pub fn run() -> Result<u8> {
         _ if has_warned() => Outcome::KernelFault("the guest's kernel warned".into()),
         outcome => outcome,
     };
-    // What was written through a mapping is not yet in the caller's files.
-    rustix::fs::sync();
-    to_host.send(FromGuest::Ended(outcome))?;
-    // The kernel would panic if this process ended.
+    // The command may have been killed. The kernel then stops by itself, once it has saved what
+    // was written through mappings. It would panic first if this process ended.
+    let _ = to_host.send(FromGuest::Ended(outcome));
     loop {
         thread::park();
     }

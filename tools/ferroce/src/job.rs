@@ -11,7 +11,7 @@ pub struct Job {
     pub program: Program,
     /// The folders whose changes reach the caller.
     pub writable: Vec<OsString>,
-    /// The folders that show the caller's files and keep their changes to themselves.
+    /// The folders that are the run's own, and start empty.
     pub private: Vec<OsString>,
     /// What the guest's `/proc/cpuinfo` lacks, and perftest needs.
     pub cpu_mhz: String,

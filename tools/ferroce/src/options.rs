@@ -66,6 +66,9 @@ pub struct Guest {
     /// Let the program write to DIR, as it can to the current folder; repeatable
     #[arg(long, value_name = "DIR")]
     pub write: Vec<PathBuf>,
+    /// Give the run an empty /tmp, /var/tmp and $TMPDIR of its own
+    #[arg(long)]
+    pub private_tmp: bool,
     /// End the run after this time, such as 30s or 5min, and show what each QP waits for
     #[arg(long, value_name = "TIME", value_parser = units::timeout)]
     pub timeout: Option<Duration>,
@@ -78,9 +81,9 @@ pub struct Guest {
     /// The guest's CPUs [default: the machine's, from 2 to 8]
     #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(1..=MAX_CPUS))]
     pub cpus: Option<u8>,
-    /// The guest's memory, which is taken only as it is used
-    #[arg(long, value_name = "SIZE", value_parser = units::memory, default_value = "2G")]
-    pub memory: u64,
+    /// The guest's memory, which is taken only as it is used [default: the machine's, from 2G to 8G]
+    #[arg(long, value_name = "SIZE", value_parser = units::memory)]
+    pub memory: Option<u64>,
     /// Write the guest kernel's log to FILE
     #[arg(long, value_name = "FILE")]
     pub kernel_log: Option<PathBuf>,

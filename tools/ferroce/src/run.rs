@@ -4,6 +4,7 @@
 
 mod caller;
 mod kernel;
+mod log;
 mod prerequisites;
 mod relay;
 mod terminal;
@@ -14,7 +15,7 @@ use crate::job::Job;
 use crate::options::Guest;
 use crate::status;
 use anyhow::{bail, Context, Result};
-use kernel::Kernel;
+use kernel::{Kernel, Stopped};
 use relay::Event;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGWINCH};
 use std::ffi::OsString;
@@ -68,7 +69,7 @@ fn run_job(options: &Guest, job: Job) -> Result<u8> {
     };
     // A guest that has gone cannot take a message, and the relay reports that.
     let end = watch.until_end(&inbox, |message| drop(to_guest.send(message)));
-    let log = kernel.stop();
+    let Stopped { saving, log } = kernel.stop();
     drop(raw_mode);
 
     if watch.timed_out {
@@ -84,8 +85,10 @@ fn run_job(options: &Guest, job: Job) -> Result<u8> {
         End::Guest(Outcome::KernelFault(fault)) => bail!("{}", log.explain(&fault)),
         End::Lost => bail!("{}", log.explain("the guest's kernel stopped")),
         End::Guest(Outcome::Failed(cause)) => bail!("{cause}"),
+        _ => saving?,
+    }
+    match end {
         _ if watch.timed_out => Ok(status::TIMEOUT),
-        End::Unanswered => Ok(status::TIMEOUT),
         End::Guest(Outcome::Exited(status)) => Ok(status),
         End::Guest(Outcome::Killed(signal)) | End::Interrupted(signal) => {
             // A shell leaves its loop only if its command died of the interrupt.
@@ -94,6 +97,7 @@ fn run_job(options: &Guest, job: Job) -> Result<u8> {
             }
             Ok(status::killed_by(signal))
         }
+        _ => Ok(status::TIMEOUT),
     }
 }
 

@@ -38,7 +38,7 @@ pub fn create(host: &str, isolated: bool, work: impl FnOnce() -> Result<()> + Se
         keep("net", &Path::new(NETWORKS).join(host))?;
         if isolated {
             let folder = Path::new(ISOLATED).join(host);
-            fs::create_dir_all(folder.join("shm"))?;
+            fs::create_dir_all(shared_memory(host))?;
             fs::copy("/proc/sys/kernel/random/uuid", folder.join("boot_id"))?;
             unshare(UnshareFlags::NEWUTS | UnshareFlags::NEWIPC)?;
             rustix::system::sethostname(host.as_bytes())?;
@@ -47,6 +47,11 @@ pub fn create(host: &str, isolated: bool, work: impl FnOnce() -> Result<()> + Se
         }
         work()
     })
+}
+
+/// The folder that an isolated host sees as `/dev/shm`.
+pub fn shared_memory(host: &str) -> PathBuf {
+    Path::new(ISOLATED).join(host).join("shm")
 }
 
 /// Moves this thread to a host.
@@ -62,7 +67,7 @@ pub fn enter(host: &str) -> Result<()> {
     if let Some(folder) = find(ISOLATED, host) {
         join(&File::open(folder.join("uts"))?)?;
         join(&File::open(folder.join("ipc"))?)?;
-        mount::mount_bind(folder.join("shm"), "/dev/shm")?;
+        mount::mount_bind_recursive(folder.join("shm"), "/dev/shm")?;
         mount::mount_bind(folder.join("boot_id"), BOOT_ID)?;
     }
     Ok(())

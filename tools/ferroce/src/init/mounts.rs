@@ -3,7 +3,7 @@
 //! The guest's files: the caller's, read-only but for some folders, under the guest's own `/dev`,
 //! `/proc`, `/run` and `/sys`.
 
-use crate::hosts::Host;
+use crate::hosts::{namespace, Host};
 use crate::job::Job;
 use crate::options::GuestCommand;
 use anyhow::{Context, Result};
@@ -13,8 +13,8 @@ use std::collections::BTreeMap;
 use std::ffi::CString;
 use std::fmt::Write;
 use std::fs::{self, File};
-use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::fs::{symlink, PermissionsExt};
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::symlink;
 use std::path::Path;
 
 /// Where the guest's commands are.
@@ -23,9 +23,15 @@ const OURS: &str = "/run/ferroce";
 /// The guest's own. The caller's cannot take their place.
 const SYSTEM: [&str; 4] = ["/dev", "/proc", "/run", "/sys"];
 
+enum Wanted {
+    Private,
+    Writable,
+}
+
 enum Access {
-    /// Changes stay in the guest.
-    Private(File),
+    /// An empty folder of the guest's.
+    Private,
+    /// A mount of the caller's folder.
     Writable(OwnedFd),
 }
 
@@ -43,14 +49,8 @@ pub fn set_up(job: &Job, hosts: &[Host]) -> Result<()> {
         mount::mount_remount("/", MountFlags::BIND | MountFlags::RDONLY, "")?;
     }
     // In the map's order, a folder comes before those within it.
-    for (index, (path, access)) in folders.into_iter().enumerate() {
-        fs::create_dir_all(path)
-            .map_err(Into::into)
-            .and_then(|()| match access {
-                Access::Private(folder) => overlay(&folder, path, index),
-                Access::Writable(folder) => attach(folder, path),
-            })
-            .with_context(|| path.display().to_string())?;
+    for (path, access) in folders {
+        place(path, access, hosts).with_context(|| path.display().to_string())?;
     }
     name_hosts(hosts).context("/etc/hosts")?;
 
@@ -60,26 +60,59 @@ pub fn set_up(job: &Job, hosts: &[Host]) -> Result<()> {
 }
 
 fn open_folders(job: &Job) -> Result<BTreeMap<&Path, Access>> {
-    let is_ours = |path: &Path| path == Path::new("/") || SYSTEM.map(Path::new).contains(&path);
-    let is_virtual = |path: &Path| path.starts_with("/proc") || path.starts_with("/sys");
-    let mountable = |path: &&Path| !is_ours(path) && !is_virtual(path);
-    let mut folders = BTreeMap::new();
-    for path in job.private.iter().map(Path::new).filter(mountable) {
-        // A temporary folder within a writable one is writable, and the root folder never counts.
-        let mut writable = job.writable.iter().map(Path::new).filter(mountable);
-        if !writable.any(|folder| path.starts_with(folder)) {
-            folders.insert(path, Access::Private(File::open(path)?));
-        }
+    let mut wanted = BTreeMap::new();
+    for path in &job.private {
+        wanted.insert(Path::new(path), Wanted::Private);
     }
-    for path in job.writable.iter().map(Path::new).filter(mountable) {
-        folders.insert(path, Access::Writable(detached_copy(path)?));
+    for path in &job.writable {
+        wanted.insert(Path::new(path), Wanted::Writable);
+    }
+
+    let mut folders = BTreeMap::new();
+    for (path, wanted) in wanted {
+        if !is_mountable(path) {
+            continue;
+        }
+        let around = path.ancestors().find_map(|folder| folders.get(folder));
+        let access = match (wanted, around) {
+            (Wanted::Private, _) => Access::Private,
+            // A mount of its own would keep files from being renamed into it and out of it.
+            (Wanted::Writable, Some(Access::Writable(_))) => continue,
+            (Wanted::Writable, _) => Access::Writable(detached_copy(path)?),
+        };
+        folders.insert(path, access);
     }
     Ok(folders)
+}
+
+fn is_mountable(path: &Path) -> bool {
+    let is_ours = path == Path::new("/") || SYSTEM.map(Path::new).contains(&path);
+    let is_virtual = path.starts_with("/proc") || path.starts_with("/sys");
+    !is_ours && !is_virtual
+}
+
+fn place(path: &Path, access: Access, hosts: &[Host]) -> Result<()> {
+    fs::create_dir_all(path)?;
+    match access {
+        Access::Private => mount_new("tmpfs", path, "")?,
+        Access::Writable(folder) => attach(folder, path)?,
+    }
+    // Each host has a /dev/shm of its own, which would hide the folder.
+    if let Ok(within) = path.strip_prefix("/dev/shm") {
+        for host in hosts {
+            let copy = namespace::shared_memory(&host.name).join(within);
+            fs::create_dir_all(&copy)?;
+            mount::mount_bind(path, copy)?;
+        }
+    }
+    Ok(())
 }
 
 fn fill_dev() -> Result<()> {
     fs::create_dir("/dev/pts")?;
     fs::create_dir("/dev/shm")?;
+    fs::create_dir("/dev/hugepages")?;
+    mount_new("hugetlbfs", "/dev/hugepages", "mode=1777")?;
     mount_new("devpts", "/dev/pts", "")?;
     mount_new("tmpfs", "/dev/shm", "")?;
     symlink("/proc/self/fd", "/dev/fd")?;
@@ -107,7 +140,7 @@ fn name_hosts(hosts: &[Host]) -> Result<()> {
         writeln!(names, "{} {}", host.ipv4(), host.name)?;
     }
     if !Path::new("/etc/hosts").exists() {
-        overlay(&File::open("/etc")?, Path::new("/etc"), "etc")?;
+        overlay_etc()?;
         let _ = fs::remove_file("/etc/hosts");
         File::create("/etc/hosts")?;
     }
@@ -121,15 +154,14 @@ fn cover(path: &str, text: &str) -> Result<()> {
     Ok(mount::mount_bind(ours, path)?)
 }
 
-fn overlay(folder: &File, path: &Path, name: impl std::fmt::Display) -> Result<()> {
-    let [upper, work] = ["upper", "work"].map(|part| format!("{OURS}/private/{name}/{part}"));
+/// Lets the guest add files to the caller's `/etc`.
+fn overlay_etc() -> Result<()> {
+    let upper = format!("{OURS}/etc/upper");
+    let work = format!("{OURS}/etc/work");
     fs::create_dir_all(&upper)?;
     fs::create_dir_all(&work)?;
-    let mode = folder.metadata()?.permissions().mode();
-    fs::set_permissions(&upper, PermissionsExt::from_mode(mode))?;
-    let lower = folder.as_raw_fd();
-    let options = format!("lowerdir=/proc/self/fd/{lower},upperdir={upper},workdir={work}");
-    mount_new("overlay", path, &options)
+    let options = format!("lowerdir=/etc,upperdir={upper},workdir={work}");
+    mount_new("overlay", "/etc", &options)
 }
 
 fn mount_new(kind: &str, path: impl AsRef<Path>, options: &str) -> Result<()> {

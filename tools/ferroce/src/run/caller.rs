@@ -31,7 +31,12 @@ pub fn job(options: &Guest, command: Vec<OsString>, is_shell: bool) -> Result<Jo
         let found = resolve(path).with_context(|| format!("--write {}", path.display()))?;
         writable.push(found);
     }
-    let temporary = [PathBuf::from("/tmp"), "/var/tmp".into(), env::temp_dir()];
+    let mut private = Vec::new();
+    if options.private_tmp {
+        private = temporary_folders();
+    } else {
+        writable.extend(temporary_folders());
+    }
     let rdma = || -> Result<Rdma> {
         Ok(Rdma {
             module: kernel::module(options.driver)?.into(),
@@ -62,10 +67,16 @@ pub fn job(options: &Guest, command: Vec<OsString>, is_shell: bool) -> Result<Jo
             streams: terminal::streams(),
         },
         writable,
-        private: temporary.iter().flat_map(|path| resolve(path)).collect(),
+        private,
         cpu_mhz: cpu_mhz()?,
         rdma: options.bare.is_none().then(rdma).transpose()?,
     })
+}
+
+/// Leaves out those that the machine lacks.
+fn temporary_folders() -> Vec<OsString> {
+    let folders = [PathBuf::from("/tmp"), "/var/tmp".into(), env::temp_dir()];
+    folders.iter().flat_map(|path| resolve(path)).collect()
 }
 
 fn resolve(folder: &Path) -> Result<OsString> {

@@ -1,27 +1,48 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The User-Mode Linux process, and its log.
+//! The User-Mode Linux process.
 
-use super::prerequisites;
+use super::log::Log;
 use crate::channel::{FromGuest, Receiver, Sender, ToGuest};
 use crate::options::{Driver, Guest};
-use anyhow::{ensure, Context, Result};
-use rustix::io::{fcntl_setfd, FdFlags};
+use anyhow::{bail, ensure, Context, Result};
+use nix::sys::signal::{SigSet, SIGTERM};
+use rustix::fs::Mode;
+use rustix::io::{fcntl_setfd, retry_on_intr, FdFlags};
 use rustix::pipe::{pipe_with, PipeFlags};
-use rustix::process::{self, Pid, Resource, Rlimit, Signal, WaitOptions};
-use std::collections::VecDeque;
+use rustix::process::{self, Pid, Resource, Rlimit, Signal, WaitId, WaitIdOptions, WaitOptions};
 use std::fs::File;
-use std::io::{BufRead, BufReader, Write};
+use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::thread::{self, JoinHandle};
 
-/// How many lines of the log a failure shows.
-const LOG_LINES: usize = 80;
-/// How the report of a warning, an oops or a panic begins.
-const REPORTS: [&str; 4] = ["cut here", "WARNING:", "BUG:", "Kernel panic"];
+const GIB: u64 = 1 << 30;
+/// After a failed write-back, the kernel's exit status is this plus the errno.
+const WRITE_BACK_FAILED: i32 = 100;
+/// The kernel sets no more than this for its own stack, and its stubs need over 1 MiB.
+const STACK_BYTES: u64 = 8 << 20;
+
+/// What the kernel is told in every run.
+const ARGUMENTS: &[&str] = &[
+    "seccomp=on",
+    "con0=null,fd:2",
+    "console=tty0",
+    "oops=panic",
+    "sync_on_term",
+    // It cannot make its PID file there, so none is ever left behind.
+    "uml_dir=/proc",
+    // A large folio takes one fault and one of the machine's mappings, of which there are few.
+    "thp_anon=16K-256K:always;2M:inherit",
+    "thp_shmem=16K-256K:within_size;2M:inherit",
+    // Huge pages are then made on demand, and nobody needs to reserve them.
+    "sysctl.vm.nr_overcommit_hugepages=1000000",
+    "root=/dev/root",
+    "rootfstype=hostfs",
+    "rw",
+];
 
 /// A file that came with this program.
 fn installed(name: &str) -> Result<PathBuf> {
@@ -49,7 +70,7 @@ pub struct Kernel {
 }
 
 impl Kernel {
-    /// The kernel dies with the calling thread.
+    /// The kernel stops with the calling thread.
     pub fn boot(
         options: &Guest,
         log_file: Option<File>,
@@ -66,29 +87,26 @@ impl Kernel {
         }
         let [input, output, init] = [&line_in, &line_out, &program].map(AsRawFd::as_raw_fd);
         let cpus = thread::available_parallelism().map_or(2, |cpus| cpus.get().clamp(2, 8));
+        let memory = options.memory.unwrap_or_else(default_memory);
 
         let mut command = Command::new(&image);
         command
             .env_clear()
-            .env("TMPDIR", prerequisites::memory_folder(options.memory)?)
-            .arg(format!("mem={}M", options.memory >> 20))
+            .args(ARGUMENTS)
+            .arg(format!("mem={}M", memory >> 20))
             .arg(format!("ncpus={}", options.cpus.map_or(cpus, Into::into)))
             .arg(format!("con1=fd:{input},fd:{output}"))
-            .args(["seccomp=on", "con0=null,fd:2", "console=tty0", "oops=panic"])
-            // It cannot make its PID file there, so none is ever left behind.
-            .arg("uml_dir=/proc")
             .arg(format!(
                 "ib_core.netns_mode={}",
                 u8::from(options.bare.is_some())
             ))
-            .args(["root=/dev/root", "rootfstype=hostfs", "rw"])
             .args([&format!("init=/proc/self/fd/{init}"), "--", "init"])
             .stdin(Stdio::null())
             .stdout(console.try_clone()?)
             .stderr(console);
         let parent = process::getpid();
         // SAFETY: `detach` makes system calls only.
-        unsafe { command.pre_exec(move || Ok(detach(parent)?)) };
+        unsafe { command.pre_exec(move || detach(parent)) };
         // Each of the guest's processes is a child of the kernel's, and `stop` waits for them.
         process::set_child_subreaper(Some(parent))?;
         let child = command.spawn();
@@ -102,73 +120,66 @@ impl Kernel {
         Ok((kernel, Sender::new(to_guest), Receiver::new(from_guest)))
     }
 
-    pub fn stop(self) -> Log {
+    /// Makes the kernel kill all processes and save what they have written through mappings.
+    pub fn stop(self) -> Stopped {
+        let _ = process::kill_process(self.pid, Signal::TERM);
+        let saving = self.wait_for_saving();
         let _ = process::kill_process_group(self.pid, Signal::KILL);
         while process::waitpgid(self.pid, WaitOptions::empty()).is_ok() {}
-        self.log.join().unwrap_or_default()
+        Stopped {
+            saving,
+            log: self.log.join().unwrap_or_default(),
+        }
     }
+
+    fn wait_for_saving(&self) -> Result<()> {
+        // While it is not reaped, no other process can get its group's id.
+        let options = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+        let status = retry_on_intr(|| process::waitid(WaitId::Pid(self.pid), options))?;
+        match status.and_then(|status| status.exit_status()) {
+            Some(0) => Ok(()),
+            Some(status) if status > WRITE_BACK_FAILED => {
+                let cause = io::Error::from_raw_os_error(status - WRITE_BACK_FAILED);
+                bail!("cannot save what the program wrote to a mapped file: {cause}")
+            }
+            _ => bail!("the guest's kernel stopped before it had saved the mapped files"),
+        }
+    }
+}
+
+pub struct Stopped {
+    /// Whether all that was written through mappings is in the caller's files.
+    pub saving: Result<()>,
+    pub log: Log,
+}
+
+/// Each gigabyte adds to the time that the kernel takes to start.
+fn default_memory() -> u64 {
+    let machine = rustix::system::sysinfo();
+    (machine.totalram * u64::from(machine.mem_unit)).clamp(2 * GIB, 8 * GIB)
 }
 
 /// Keeps the terminal's signals from the kernel, and ties its life to its parent's.
-fn detach(parent: Pid) -> rustix::io::Result<()> {
+fn detach(parent: Pid) -> io::Result<()> {
     process::setsid()?;
-    process::set_parent_process_death_signal(Some(Signal::KILL))?;
+    // The kernel takes it once it can stop in good order.
+    SigSet::from(SIGTERM).thread_block()?;
+    process::set_parent_process_death_signal(Some(Signal::TERM))?;
     if process::getppid() != Some(parent) {
-        return Err(rustix::io::Errno::SRCH);
+        return Err(rustix::io::Errno::SRCH.into());
     }
+    // The guest applies each of its processes' own.
+    process::umask(Mode::empty());
     // A panic would dump all of the guest's memory.
-    let (current, maximum) = (Some(0), Some(0));
-    process::setrlimit(Resource::Core, Rlimit { current, maximum })?;
-    // It holds a descriptor for each of the guest's processes and open files.
-    let maximum = process::getrlimit(Resource::Nofile).maximum;
-    let current = maximum;
-    process::setrlimit(Resource::Nofile, Rlimit { current, maximum })
+    set_soft_limit(Resource::Core, 0)?;
+    // It holds descriptors for the files that are open in the guest.
+    set_soft_limit(Resource::Nofile, u64::MAX)?;
+    set_soft_limit(Resource::Stack, STACK_BYTES)
 }
 
-/// The lines from the kernel's first report on, or else its last lines.
-#[derive(Default)]
-pub struct Log {
-    lines: VecDeque<String>,
-    has_report: bool,
-}
-
-impl Log {
-    fn read(console: File, mut copy: Option<File>) -> Self {
-        let mut log = Self::default();
-        for line in BufReader::new(console).split(b'\n').map_while(Result::ok) {
-            let line = String::from_utf8_lossy(&line).into_owned();
-            if let Some(Err(error)) = copy.as_mut().map(|file| writeln!(file, "{line}")) {
-                eprintln!("ferroce: cannot write the kernel's log: {error}");
-                copy = None;
-            }
-            log.add(line);
-        }
-        log
-    }
-
-    fn add(&mut self, line: String) {
-        if !self.has_report && REPORTS.iter().any(|start| line.contains(start)) {
-            self.has_report = true;
-            self.lines.clear();
-        }
-        if self.lines.len() == LOG_LINES {
-            if self.has_report {
-                return;
-            }
-            self.lines.pop_front();
-        }
-        self.lines.push_back(line);
-    }
-
-    /// The message for a fault of the kernel's.
-    pub fn explain(&self, fault: &str) -> String {
-        let text = Vec::from(self.lines.clone()).join("\n");
-        if text.contains("SECCOMP userspace requested but not functional") {
-            return "the guest cannot install its seccomp filter: it needs Linux 5.9 or later, and \
-                    a sandbox that allows seccomp() and close_range(), such as Docker's with \
-                    --security-opt seccomp=unconfined"
-                .into();
-        }
-        format!("{fault}; its log says:\n{text}")
-    }
+/// Sets it as near to `wanted` as the hard limit allows.
+fn set_soft_limit(resource: Resource, wanted: u64) -> io::Result<()> {
+    let maximum = process::getrlimit(resource).maximum;
+    let current = Some(wanted.min(maximum.unwrap_or(u64::MAX)));
+    Ok(process::setrlimit(resource, Rlimit { current, maximum })?)
 }

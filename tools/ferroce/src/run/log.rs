@@ -1,0 +1,60 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The guest kernel's log, as far as it explains a fault of that kernel's.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io::{BufRead, BufReader, Write};
+
+/// How many lines of the log a failure shows.
+const LOG_LINES: usize = 80;
+/// How the report of a warning, an oops or a panic begins.
+const REPORTS: [&str; 4] = ["cut here", "WARNING:", "BUG:", "Kernel panic"];
+
+/// The lines from the kernel's first report on, or else its last lines.
+#[derive(Default)]
+pub struct Log {
+    lines: VecDeque<String>,
+    has_report: bool,
+}
+
+impl Log {
+    pub fn read(console: File, mut copy: Option<File>) -> Self {
+        let mut log = Self::default();
+        for line in BufReader::new(console).split(b'\n').map_while(Result::ok) {
+            let line = String::from_utf8_lossy(&line).into_owned();
+            if let Some(Err(error)) = copy.as_mut().map(|file| writeln!(file, "{line}")) {
+                eprintln!("ferroce: cannot write the kernel's log: {error}");
+                copy = None;
+            }
+            log.add(line);
+        }
+        log
+    }
+
+    fn add(&mut self, line: String) {
+        if !self.has_report && REPORTS.iter().any(|start| line.contains(start)) {
+            self.has_report = true;
+            self.lines.clear();
+        }
+        if self.lines.len() == LOG_LINES {
+            if self.has_report {
+                return;
+            }
+            self.lines.pop_front();
+        }
+        self.lines.push_back(line);
+    }
+
+    /// The message for a fault of the kernel's.
+    pub fn explain(&self, fault: &str) -> String {
+        let text = Vec::from(self.lines.clone()).join("\n");
+        if text.contains("SECCOMP userspace requested but not functional") {
+            return "the guest cannot install its seccomp filter: it needs Linux 5.9 or later, and \
+                    a sandbox that allows seccomp() and close_range(), such as Docker's with \
+                    --security-opt seccomp=unconfined"
+                .into();
+        }
+        format!("{fault}; its log says:\n{text}")
+    }
+}
