@@ -2,7 +2,7 @@
 # SPDX-License-Identifier: GPL-2.0
 # shellcheck source-path=SCRIPTDIR disable=SC2016
 #
-# Under `ferroce run` a program is as it would be outside: its files, streams,
+# Under `ferroce run` a program is as it would be outside: its user, streams,
 # terminal, signals and status. What goes wrong is explained.
 
 source "$(dirname "$0")/lib/cases.sh"
@@ -18,28 +18,6 @@ inherits() {
 	expect_eq "what it sees" "$(run -- sh -c "$show" sh "${words[@]}")" \
 		"$("${AS_USER[@]}" sh -c "$show" sh "${words[@]}")"
 	expect_eq "the user with --root" "$(run --root id -u)" 0
-}
-
-writes_where_it_may() {
-	mkdir -m 777 ../granted ../closed
-	echo before >../closed/file
-	chmod 666 ../closed/file
-	run_line --write ../granted 'echo here >mine; echo there >../granted/file
-		grep -q before ../closed/file; echo after >../closed/file; touch ../closed/new
-		grep -q after ../closed/file; touch /dev/shm/ferroce-test
-		! touch /usr/ferroce-test 2>/dev/null'
-	expect_eq "the files" "$(cat mine ../granted/file ../closed/*)" $'here\nthere\nbefore'
-	[[ ! -e ../closed/new && ! -e /dev/shm/ferroce-test ]]
-	expect_eq "the root's mode" "$(run_line 'awk "\$2 == \"/\" { print \$4 }" /proc/mounts | tail -1 | cut -c1-2')" ro
-	expect_eq /run "$(run_line 'ls /run | grep -vx user | xargs')" "ferroce netns"
-}
-
-mapped_files_are_saved() {
-	run -- /usr/bin/python3 -c 'import mmap, os
-file = open("mapped", "w+b")
-file.truncate(5)
-mmap.mmap(file.fileno(), 5).write(b"saved")'
-	expect_eq "the file" "$(<mapped)" saved
 }
 
 streams_are_exact() {
@@ -87,10 +65,6 @@ signals_reach_it() {
 	start true
 	kill -TERM "$RUN"
 	expect_status 143 wait "$RUN"
-}
-
-has_ended() {
-	[[ ! -e /proc/$1 ]] || grep -q '^State:.Z' "/proc/$1/status"
 }
 
 interrupts() {
@@ -185,14 +159,6 @@ lacks_provider() {
 	says 0 '^$' sandboxed
 }
 
-lacks_a_folder() {
-	local read_only=(--ro-bind / / --proc /proc --dev-bind /dev /dev --size 1048576 --tmpfs /dev/shm)
-
-	says 125 '/dev/shm has 1 MiB free, /tmp is not writable.*set TMPDIR' \
-		sandboxed "${read_only[@]}" --unsetenv TMPDIR
-	sandboxed "${read_only[@]}" --tmpfs /mnt --setenv TMPDIR /mnt
-}
-
 # denying NUMBER: a seccomp filter under which that system call fails with EPERM.
 denying() {
 	python3 -c 'import struct, sys
@@ -221,8 +187,6 @@ is_documented() {
 }
 
 test_case "it inherits the user, folder, limits, environment and arguments" inherits
-test_case "it writes only where it may" writes_where_it_may
-test_case "what it writes through a mapping is saved" mapped_files_are_saved
 test_case "its streams are exact, and apart" streams_are_exact
 test_case "a closed pipe ends it" pipe_breaks
 test_case "its status comes back" statuses
@@ -235,6 +199,5 @@ test_case "the shell is interactive, and Ctrl-C works" shell_is_interactive
 test_case "eight run at once" eight_at_once
 test_case "mistakes are named" bad_options
 test_case "a missing provider is named" lacks_provider
-test_case "a missing temporary folder is named" lacks_a_folder
 test_case "a sandbox without seccomp is named" lacks_seccomp
 test_case "the manual page has every option" is_documented

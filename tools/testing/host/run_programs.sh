@@ -5,21 +5,7 @@
 # Middleware and debugging tools under `ferroce run`. The programs are the tree's.
 
 source "$(dirname "$0")/lib/cases.sh"
-
-in_tree() {
-	"$VM/enter" --bind "$SCRATCH" /mnt env -C /mnt "$@"
-}
-
-# run_line OPTION... LINE
-run_line() {
-	in_tree /ferroce/build/dist/bin/ferroce run --timeout $((3 * PATIENCE)) "${@:1:$#-1}" -- \
-		bash -eo pipefail -c "$(declare -f received); PATH+=:/ferroce/build/selftests; ${*: -1}"
-}
-
-# received HOST BYTES: so that no fallback to TCP or shared memory can pass.
-received() {
-	(($(on "$1" cat "/sys/class/infiniband/rxe_$1/ports/1/hw_counters/rcvd_bytes") > $2))
-}
+source "$(dirname "$0")/lib/tree.sh"
 
 build() {
 	make -C "$CHECKOUT" dist-command programs

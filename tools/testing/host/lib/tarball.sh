@@ -26,6 +26,11 @@ run_line() {
 	run "${@:1:$#-1}" -- sh -ec "${*: -1}"
 }
 
+# has_ended PID
+has_ended() {
+	[[ ! -e /proc/$1 ]] || grep -qs '^State:.Z' "/proc/$1/status"
+}
+
 chmod 755 "$SCRATCH"
 mkdir -m 777 "$UNPACKED" "$PROJECT"
 cd "$PROJECT" || exit

@@ -4,8 +4,7 @@
 # A thread that spins on an ATOMIC_WRITE flag never sees a torn value, nor a
 # buffer older than the flag. verbs_errors.c has the unaligned case.
 #
-# Core: its threads must run in parallel
-# QEMU only: natively its two threads take turns, for minutes, and can see no race
+# Core: its races need preemption
 
 # shellcheck source=tools/testing/selftests/rdma/lib.sh
 source "$(dirname "$0")/lib.sh"

@@ -5,7 +5,7 @@
 # Busy keys are revoked promptly. The cases are in revocation.c. Accesses overlap, and so could
 # keep a revocation waiting, only with three CPUs or more: FERROCE_CPUS=5 is the hard test.
 #
-# Core: needs threads that run in parallel
+# Core: its races need preemption
 
 source "$(dirname "$0")/lib.sh"
 

@@ -4,7 +4,6 @@
 # Very many objects, and very long messages. The cases are in scale.c.
 #
 # Slow: a thousand processes and a million windows take long
-# QEMU only: User-Mode Linux is too slow at mapping the rings of 20,000 QPs
 # Timeout: 600
 
 # shellcheck source=tools/testing/selftests/rdma/lib.sh

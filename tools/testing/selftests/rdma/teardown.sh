@@ -5,7 +5,7 @@
 # Objects are taken away from under traffic. The cases are in teardown.c; life_cycle.sh
 # does the same to whole devices.
 #
-# Core: its threads must run in parallel
+# Core: its races need preemption
 # Timeout: 600
 
 source "$(dirname "$0")/lib.sh"

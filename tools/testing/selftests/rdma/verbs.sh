@@ -3,7 +3,7 @@
 #
 # The verbs, one by one. The cases are in verbs_*.c and private_data.c.
 #
-# Core: only QEMU has huge pages
+# Core: it shows the stock kernel's verbs
 
 # shellcheck source=tools/testing/selftests/rdma/lib.sh
 source "$(dirname "$0")/lib.sh"
