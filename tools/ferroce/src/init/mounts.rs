@@ -38,8 +38,9 @@ enum Access {
 pub fn set_up(job: &Job, hosts: &[Host]) -> Result<()> {
     mount_new("proc", "/proc", "")?;
     // Take hold of the caller's folders while none is hidden or read-only.
-    let program = detached_copy(&fs::read_link("/proc/self/exe")?)?;
-    let folders = open_folders(job)?;
+    let callers = CallersFiles::open()?;
+    let program = callers.mount_of(&fs::read_link("/proc/self/exe")?)?;
+    let folders = open_folders(job, &callers)?;
 
     mount_new("sysfs", "/sys", "")?;
     mount_new("tmpfs", "/run", "mode=755")?;
@@ -59,7 +60,7 @@ pub fn set_up(job: &Job, hosts: &[Host]) -> Result<()> {
     cover("/proc/cpuinfo", &cpus)
 }
 
-fn open_folders(job: &Job) -> Result<BTreeMap<&Path, Access>> {
+fn open_folders<'a>(job: &'a Job, callers: &CallersFiles) -> Result<BTreeMap<&'a Path, Access>> {
     let mut wanted = BTreeMap::new();
     for path in &job.private {
         wanted.insert(Path::new(path), Wanted::Private);
@@ -78,7 +79,7 @@ fn open_folders(job: &Job) -> Result<BTreeMap<&Path, Access>> {
             (Wanted::Private, _) => Access::Private,
             // A mount of its own would keep files from being renamed into it and out of it.
             (Wanted::Writable, Some(Access::Writable(_))) => continue,
-            (Wanted::Writable, _) => Access::Writable(detached_copy(path)?),
+            (Wanted::Writable, _) => Access::Writable(callers.mount_of(path)?),
         };
         folders.insert(path, access);
     }
@@ -170,9 +171,22 @@ fn mount_new(kind: &str, path: impl AsRef<Path>, options: &str) -> Result<()> {
         .with_context(|| format!("cannot mount {kind} on {}", path.display()))
 }
 
-fn detached_copy(path: &Path) -> Result<OwnedFd> {
-    let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
-    mount::open_tree(CWD, path, flags).with_context(|| path.display().to_string())
+/// All of the caller's files, even those that the guest's `/dev` covers.
+struct CallersFiles(OwnedFd);
+
+impl CallersFiles {
+    const COPY: OpenTreeFlags =
+        OpenTreeFlags::OPEN_TREE_CLONE.union(OpenTreeFlags::OPEN_TREE_CLOEXEC);
+
+    fn open() -> Result<Self> {
+        Ok(Self(mount::open_tree(CWD, "/", Self::COPY)?))
+    }
+
+    /// Returns a mount that is not attached yet.
+    fn mount_of(&self, path: &Path) -> Result<OwnedFd> {
+        mount::open_tree(&self.0, path.strip_prefix("/")?, Self::COPY)
+            .with_context(|| path.display().to_string())
+    }
 }
 
 fn attach(copy: OwnedFd, path: &Path) -> Result<()> {
