@@ -3,6 +3,7 @@
 # A crate is named after its root file.
 rxe	:= drivers/infiniband/sw/rxe/rxe
 roce	:= drivers/infiniband/sw/roce/roce
+common	:= drivers/infiniband/sw/common/rxe_common
 rdma	:= drivers/infiniband/rust/rdma
 sys	:= drivers/infiniband/rust/rdma_sys
 helpers	:= drivers/infiniband/rust/helpers
@@ -10,7 +11,7 @@ trace	:= drivers/infiniband/sw/rxe/tracepoints
 compat	:= drivers/infiniband/rust/compat
 
 obj-m := rdma_rxe.o
-rdma_rxe-y := $(rxe).o $(roce).o $(rdma).o $(sys).o $(helpers).o $(trace).o
+rdma_rxe-y := $(rxe).o $(roce).o $(common).o $(rdma).o $(sys).o $(helpers).o $(trace).o
 
 ccflags-y := -I$(src)/include
 # The helpers' prototypes are the generated Rust ones.
@@ -26,13 +27,14 @@ ccflags-y += $(addprefix -DLACKS_,$(lacking))
 
 RUSTFLAGS_$(sys).o  := --emit=metadata=$(obj)/librdma_sys.rmeta
 RUSTFLAGS_$(roce).o := --emit=metadata=$(obj)/libroce.rmeta
+RUSTFLAGS_$(common).o := --emit=metadata=$(obj)/librxe_common.rmeta
 RUSTFLAGS_$(rdma).o := --emit=metadata=$(obj)/librdma.rmeta -L $(obj) --extern rdma_sys
 RUSTFLAGS_$(rdma).o += $(addprefix --cfg=LACKS_,$(lacking))
-RUSTFLAGS_$(rxe).o  := -L $(obj) --extern rdma --extern rdma_sys --extern roce
+RUSTFLAGS_$(rxe).o  := -L $(obj) --extern rdma --extern rdma_sys --extern roce --extern rxe_common
 
 $(obj)/$(sys).o:  $(obj)/rdma_sys_generated.rs
 $(obj)/$(rdma).o: $(obj)/$(sys).o
-$(obj)/$(rxe).o:  $(obj)/$(rdma).o $(obj)/$(roce).o
+$(obj)/$(rxe).o:  $(obj)/$(rdma).o $(obj)/$(roce).o $(obj)/$(common).o
 
 export RDMA_SYS_GENERATED := $(abspath $(obj))/rdma_sys_generated.rs
 
@@ -85,9 +87,9 @@ quiet_cmd_rustdoc = RUSTDOC $<
 	--sysroot=/dev/null --document-private-items -Arustdoc::private_intra_doc_links \
 	--output $(RUSTDOC_OUTPUT)
 
-always-$(if $(RUSTDOC_OUTPUT),y) += $(addsuffix .rustdoc,$(rxe) $(roce) $(rdma))
+always-$(if $(RUSTDOC_OUTPUT),y) += $(addsuffix .rustdoc,$(rxe) $(roce) $(common) $(rdma))
 # A crate gets links only to those that were documented before it.
-$(obj)/$(rxe).rustdoc: $(obj)/$(rdma).rustdoc $(obj)/$(roce).rustdoc
+$(obj)/$(rxe).rustdoc: $(obj)/$(rdma).rustdoc $(obj)/$(roce).rustdoc $(obj)/$(common).rustdoc
 
 $(obj)/%.rustdoc: $(obj)/%.rs $(obj)/%.o FORCE
 	$(call cmd,rustdoc)

@@ -27,4 +27,5 @@ walk(if type == "string" then sub("^/usr(?=/|$)"; $tree + "/usr") | sub("^/cache
   })
 | add_crate("rust/rdma"; ["rdma_sys"]; {})
 | add_crate("sw/roce/roce"; []; {})
-| add_crate("sw/rxe/rxe"; ["rdma", "rdma_sys", "roce"]; {})
+| add_crate("sw/common/rxe_common"; []; {})
+| add_crate("sw/rxe/rxe"; ["rdma", "rdma_sys", "roce", "rxe_common"]; {})

@@ -4,16 +4,10 @@
 //!
 //! People name a host in a rule, and the driver knows only devices.
 
-#[allow(dead_code, reason = "the driver uses the rest")]
-#[path = "../../../drivers/infiniband/sw/rxe/faults"]
-mod driver {
-    pub mod rule;
-}
-
 use crate::hosts::{namespace, Host, MAX_HOSTS};
 use anyhow::{anyhow, bail, ensure, Context, Result};
-use driver::rule::{Name, Rule, MAX_RULES};
 use rustix::mount::{mount, MountFlags};
+use rxe_common::injection::{Name, Rule, MAX_RULES};
 use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;

@@ -2,19 +2,15 @@
 
 //! Strict mode: the names of its rules, and its reports as people read them.
 
-#[allow(dead_code, reason = "the driver uses the rest")]
-#[path = "../../../drivers/infiniband/sw/rxe/checks/rule.rs"]
-mod rule;
-
 use crate::job::Strict;
-use rule::Rule;
+use rxe_common::strict::Check;
 use std::collections::{BTreeMap, HashSet};
 
 /// The parts of a report that are the same for each breach of its rule.
 const ADVICE: [&str; 2] = ["On hardware: ", "Cure: "];
 
 fn names() -> Vec<&'static str> {
-    Rule::ALL.iter().map(|rule| rule.name()).collect()
+    Check::ALL.iter().map(|rule| rule.name()).collect()
 }
 
 pub fn help() -> String {
@@ -24,7 +20,7 @@ pub fn help() -> String {
 
 /// Returns the name as the driver spells it.
 pub fn parse_rule(text: &str) -> Result<String, String> {
-    match Rule::from_name(&text.trim().replace('_', "-")) {
+    match Check::from_name(&text.trim().replace('_', "-")) {
         Some(rule) => Ok(rule.name().into()),
         None => Err(format!(
             "there is no such rule; there are: {}",

@@ -12,11 +12,10 @@ mod mistake;
 mod qp;
 mod reads;
 mod retirement;
-mod rule;
 
 pub(crate) use connections::Connections;
 pub(crate) use qp::{Checker, QpChecks};
-pub(crate) use rule::{Rule, Setting};
+pub(crate) use rxe_common::strict::{Check, Setting};
 
 use crate::device::Device;
 use crate::memory::MkeyObserver;
@@ -52,7 +51,7 @@ pub(crate) struct Strict {
     device: Arc<Device>,
     connections: Arc<Connections>,
     setting: Atomic<u32>,
-    counts: [Atomic<u64>; Rule::ALL.len()],
+    counts: [Atomic<u64>; Check::ALL.len()],
     /// When the last delayed request will have been sent.
     delayed_until: Atomic<Nanos>,
     /// The last task that has waited for that.
@@ -89,7 +88,7 @@ impl Strict {
         Setting(self.setting.load(Relaxed))
     }
 
-    pub(crate) fn has(&self, rule: Rule) -> bool {
+    pub(crate) fn has(&self, rule: Check) -> bool {
         self.setting().has(rule)
     }
 
@@ -109,7 +108,7 @@ impl Strict {
     pub(crate) fn show(&self, page: &mut dyn Write) -> fmt::Result {
         let setting = self.setting();
         writeln!(page, "{}", if setting.is_on() { "on" } else { "off" })?;
-        (Rule::ALL.iter().zip(&self.counts)).try_for_each(|(&rule, count)| {
+        (Check::ALL.iter().zip(&self.counts)).try_for_each(|(&rule, count)| {
             let is_off = setting.is_on() && !setting.has(rule);
             let (count, state) = (count.load(Relaxed), if is_off { " off" } else { "" });
             writeln!(page, "{} {count}{state}", rule.name())
@@ -136,7 +135,7 @@ impl Strict {
     }
 
     /// Counts mistakes, and says whether they are the first of their rule.
-    fn count(&self, rule: Rule, mistakes: u32) -> bool {
+    fn count(&self, rule: Check, mistakes: u32) -> bool {
         let count = self.counts.get(rule as usize);
         count.is_some_and(|count| count.fetch_add(mistakes.into(), Relaxed) == 0)
     }

@@ -7,7 +7,6 @@
 //! the [`Effect`].
 
 mod matching;
-pub(crate) mod rule;
 mod seen;
 
 pub(crate) use matching::{ActiveRule, Effect, Events, Occasion, Packet, Subject, GSI};
@@ -22,7 +21,7 @@ use kernel::sync::{new_spinlock_irq, Arc, SpinLockIrq};
 use rdma::sync::AccessOnce;
 use rdma::task::Process;
 use roce::Nanos;
-use rule::{Action, Event, Rule, Verb, MAX_RULES};
+use rxe_common::injection::{Action, Event, Rule, Verb, MAX_RULES};
 
 /// The events of the port that may wait for the worker. More are lost.
 const MAX_WAITING_EVENTS: usize = 64;

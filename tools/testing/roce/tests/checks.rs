@@ -10,7 +10,6 @@ mod checks {
     pub(crate) mod mistake;
     pub(crate) mod reads;
     pub(crate) mod retirement;
-    pub(crate) mod rule;
 
     type Slots<T> = Vec<T>;
 
@@ -21,8 +20,8 @@ mod checks {
 
 use checks::delays::{late_bytes, Delays};
 use checks::reads::{Buffer, Reads};
-use checks::rule::{Rule, Setting};
 use checks::{fifo::Fifo, mistake::Mistake, retirement::Retirement};
+use rxe_common::strict::{Check, Setting};
 use simulator::{Random, MS, SECOND, US};
 use std::collections::VecDeque;
 
@@ -31,10 +30,10 @@ fn a_setting_is_read_in_any_case_and_names_its_wrong_word() {
     assert_eq!(Setting::parse("off\n"), Ok(Setting::OFF));
     assert_eq!(Setting::parse(" ON "), Ok(Setting::ON));
     let some = Setting::parse("on,-Delay  -missing-fence\n").unwrap();
-    for &rule in Rule::ALL {
+    for &rule in Check::ALL {
         assert_eq!(
             some.has(rule),
-            ![Rule::Delay, Rule::MissingFence].contains(&rule)
+            ![Check::Delay, Check::MissingFence].contains(&rule)
         );
         assert!(!Setting::OFF.has(rule));
     }
@@ -46,14 +45,14 @@ fn a_setting_is_read_in_any_case_and_names_its_wrong_word() {
     ] {
         assert_eq!(Setting::parse(text), Err(word));
     }
-    let none: String = Rule::ALL.iter().flat_map(|it| [" -", it.name()]).collect();
+    let none: String = Check::ALL.iter().flat_map(|it| [" -", it.name()]).collect();
     assert!(Setting::parse(&format!("on{none}")).unwrap().is_on());
 }
 
 #[test]
 fn the_manual_has_every_rule() {
     let manual = include_str!("../../../../Documentation/strict.rst");
-    for rule in Rule::ALL {
+    for rule in Check::ALL {
         assert!(
             manual.contains(&format!("\n``{}``\n", rule.name())),
             "{rule:?}"

@@ -6,14 +6,13 @@
 #[allow(dead_code, reason = "the driver uses the rest")]
 mod faults {
     pub(crate) mod matching;
-    pub(crate) mod rule;
     pub(crate) mod seen;
 }
 
 use faults::matching::{ActiveRule, Effect, Occasion, Packet, Subject};
-use faults::rule::*;
 use faults::seen::SeenPsns;
 use roce::Psn;
+use rxe_common::injection::*;
 use simulator::{Random, MS};
 
 fn parse(text: &str) -> Rule {

@@ -2,8 +2,8 @@
 
 //! What a report says.
 
-use super::rule::Rule;
 use core::fmt::{self, Display, Formatter};
+use rxe_common::strict::Check;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Mistake {
@@ -59,22 +59,22 @@ pub(crate) enum Mistake {
 use Mistake::*;
 
 impl Mistake {
-    pub(crate) fn rule(self) -> Rule {
+    pub(crate) fn rule(self) -> Check {
         match self {
-            SendQueueOverflow { .. } => Rule::SendQueueOverflow,
-            CqOverflow { .. } => Rule::CqOverflow,
-            BufferChanged { .. } => Rule::BufferChanged,
-            RkeyAsLkey(_) | LkeyAsRkey(_) | PeerUsedLkey(_) => Rule::KeySwapped,
+            SendQueueOverflow { .. } => Check::SendQueueOverflow,
+            CqOverflow { .. } => Check::CqOverflow,
+            BufferChanged { .. } => Check::BufferChanged,
+            RkeyAsLkey(_) | LkeyAsRkey(_) | PeerUsedLkey(_) => Check::KeySwapped,
             TooManyReads { .. } | PeerSentTooManyReads { .. } | NoInitiatorDepth => {
-                Rule::TooManyReads
+                Check::TooManyReads
             }
-            MissingFence(_) => Rule::MissingFence,
-            RegionDeregistered { .. } => Rule::RegionDeregistered,
-            AhDestroyed => Rule::AhDestroyed,
-            DatagramTooLong { .. } => Rule::DatagramTooLong,
-            NoGrhRoom { .. } => Rule::NoGrhRoom,
-            PathMtu { .. } => Rule::PathMtu,
-            MtuMismatch { .. } => Rule::MtuMismatch,
+            MissingFence(_) => Check::MissingFence,
+            RegionDeregistered { .. } => Check::RegionDeregistered,
+            AhDestroyed => Check::AhDestroyed,
+            DatagramTooLong { .. } => Check::DatagramTooLong,
+            NoGrhRoom { .. } => Check::NoGrhRoom,
+            PathMtu { .. } => Check::PathMtu,
+            MtuMismatch { .. } => Check::MtuMismatch,
         }
     }
 

@@ -7,7 +7,7 @@ mod responder;
 
 use super::connections::{Listing, Responder};
 use super::mistake::Mistake;
-use super::{Object, Rule, Setting, Strict};
+use super::{Check, Object, Setting, Strict};
 use crate::abi::sge::Sges;
 use crate::link::QpLink;
 use crate::memory::{KeyKind, QpMemory};
@@ -73,7 +73,7 @@ pub(crate) struct Checker<'a> {
 }
 
 impl Checker<'_> {
-    fn has(&self, rule: Rule) -> bool {
+    fn has(&self, rule: Check) -> bool {
         self.checks.setting.has(rule)
     }
 
@@ -143,7 +143,7 @@ impl Checker<'_> {
     pub(crate) fn modifying(&mut self, from: State, changes: &mut Changes) -> bool {
         self.land_late_bytes();
         let is_draining = (from, changes.state) == (State::Rts, Some(State::Sqd));
-        if is_draining && changes.notify_drained.is_none() && self.has(Rule::DrainEvent) {
+        if is_draining && changes.notify_drained.is_none() && self.has(Check::DrainEvent) {
             changes.notify_drained = Some(false);
             self.checks.log(format_args!(
                 "{}: no SQ_DRAINED will come, since en_sqd_async_notify is not in attr_mask",

@@ -5,9 +5,11 @@
 //! A rule counts only what does not depend on timing, so that it fires at the same place in every
 //! run of a program.
 
-use super::rule::{Action, After, Direction, Errno, Event, Fate, Opcode, Pattern, Process};
-use super::rule::{Rule, Selector, Status, Verb, CERTAIN};
 use roce::Nanos;
+use rxe_common::injection::{
+    Action, After, Direction, Errno, Event, Fate, Opcode, Pattern, Process,
+};
+use rxe_common::injection::{Rule, Selector, Status, Verb, CERTAIN};
 
 /// The QP of the connection manager and the other management agents.
 pub(crate) const GSI: u32 = 1;

@@ -4,13 +4,14 @@
 
 use super::{pd::Pd, Rxe};
 use crate::checks::Object;
-use crate::faults::{rule::Verb, Call, GSI};
+use crate::faults::{Call, GSI};
 use crate::link::AddressHandle;
 use kernel::alloc::Flags;
 use kernel::prelude::*;
 use kernel::sync::Arc;
 use rdma::verbs::ah::{self, Address, AddressVector};
 use rdma::verbs::UserData;
+use rxe_common::injection::Verb;
 
 pub(crate) struct Ah {
     pd: Arc<Pd>,

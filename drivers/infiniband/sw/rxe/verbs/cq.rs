@@ -4,15 +4,16 @@
 
 use super::Rxe;
 use crate::abi::completion::ENTRY_LEN;
-use crate::checks::Rule;
+use crate::checks::Check;
 use crate::device::Device;
-use crate::faults::{rule::Verb, Call};
+use crate::faults::Call;
 use crate::limits::CQ_ENTRIES;
 use crate::queues::{self, Depth, Ring};
 use kernel::prelude::*;
 use kernel::sync::Arc;
 use rdma::verbs::cq::{self, Handlers, Notify};
 use rdma::verbs::UserData;
+use rxe_common::injection::Verb;
 
 pub(crate) struct Cq {
     device: Arc<Device>,
@@ -43,7 +44,7 @@ impl cq::Operations<Rxe> for Cq {
         (rxe.device.injector).verb(Verb::CreateCq, Call::new(user.is_some()))?;
         check_size(entries)?;
         rxe.device.objects.cqs.admit(|| {
-            let is_exact = rxe.strict.has(Rule::ExactSizes);
+            let is_exact = rxe.strict.has(Check::ExactSizes);
             let depth = Depth { entries, is_exact };
             let ring = user.map(|user| user_ring(depth, &user)).transpose()?;
             let size = match &ring {

@@ -3,8 +3,8 @@
 //! Memory regions and windows.
 
 use super::{pd::Pd, Rxe};
-use crate::checks::Rule;
-use crate::faults::{rule::Verb, Call};
+use crate::checks::Check;
+use crate::faults::Call;
 use crate::memory::Mkey;
 use kernel::prelude::*;
 use kernel::sync::Arc;
@@ -12,6 +12,7 @@ use rdma::memory::{AccessFlags, ScatterList};
 use rdma::verbs::mr::{self, Advice, Backing, Changes};
 use rdma::verbs::{mw, wr::Sge};
 use roce::invariant::OrWarn;
+use rxe_common::injection::Verb;
 
 #[vtable]
 impl mr::Operations<Rxe> for Mkey {
@@ -24,7 +25,7 @@ impl mr::Operations<Rxe> for Mkey {
             _ => Call::new(false),
         };
         pd.rxe.device.injector.verb(Verb::RegMr, call)?;
-        let splits = matches!(memory, Backing::User(_)) && pd.rxe.strict.has(Rule::KeySwapped);
+        let splits = matches!(memory, Backing::User(_)) && pd.rxe.strict.has(Check::KeySwapped);
         let create = || Self::new_region(&pd.memory, memory, rights);
         let (region, key) = pd.rxe.device.objects.regions.admit(create)?;
         splits.then(|| region.split_keys());

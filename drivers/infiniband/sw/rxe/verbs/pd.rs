@@ -3,11 +3,12 @@
 //! Protection domains.
 
 use super::Rxe;
-use crate::faults::{rule::Verb, Call};
+use crate::faults::Call;
 use crate::memory;
 use kernel::prelude::*;
 use kernel::sync::Arc;
 use rdma::verbs::pd;
+use rxe_common::injection::Verb;
 
 pub(crate) struct Pd {
     pub(super) rxe: Arc<Rxe>,

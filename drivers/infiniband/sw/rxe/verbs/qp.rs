@@ -11,7 +11,7 @@ use super::Rxe;
 use crate::abi::send::Limits;
 use crate::counters::Set;
 use crate::engine::{Engine, Signal};
-use crate::faults::{rule::Verb, Call};
+use crate::faults::Call;
 use crate::queues::{Cq, ReceiveQueue, Ring, SendSlots};
 use crate::scheduler::QpTask;
 use core::net::Ipv6Addr;
@@ -24,6 +24,7 @@ use rdma::verbs::qp::{self, Attributes, Capacity, Details, Init, Kind, Mask, Rep
 use rdma::verbs::wr::{SendWr, Sge};
 use roce::invariant::OrWarn;
 use roce::State;
+use rxe_common::injection::Verb;
 
 pub(crate) struct Qp {
     task: Arc<QpTask>,

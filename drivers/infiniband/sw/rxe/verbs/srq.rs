@@ -4,10 +4,10 @@
 
 use super::{pd::Pd, Rxe};
 use crate::abi::receive;
-use crate::checks::Rule;
+use crate::checks::Check;
 use crate::context::MapInfo;
 use crate::device::Device;
-use crate::faults::{rule::Verb, Call};
+use crate::faults::Call;
 use crate::limits::QUEUE_DEPTH;
 use crate::queues::{Depth, ReceiveQueue, Ring};
 use kernel::prelude::*;
@@ -15,6 +15,7 @@ use kernel::sync::Arc;
 use kernel::uaccess::UserSlice;
 use rdma::verbs::srq::{self, Attributes, Events};
 use rdma::verbs::{wr::Sge, UserData};
+use rxe_common::injection::Verb;
 
 pub(crate) struct Srq {
     device: Arc<Device>,
@@ -62,7 +63,7 @@ impl srq::Operations<Rxe> for Srq {
         }
         pd.rxe.device.objects.srqs.admit(|| {
             let (context, max_sge) = (user.as_ref().map(UserData::context), size.max_sge.max(1));
-            let (entries, is_exact) = (size.max_wr, pd.rxe.strict.has(Rule::ExactSizes));
+            let (entries, is_exact) = (size.max_wr, pd.rxe.strict.has(Check::ExactSizes));
             let depth = Depth { entries, is_exact };
             let queue = ReceiveQueue::new(pd.memory.id, depth, max_sge, context, Some(events))?;
             if let Some(user) = user {

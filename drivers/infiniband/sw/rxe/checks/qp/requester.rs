@@ -7,7 +7,7 @@
 
 use super::super::reads::{Buffer, Reads};
 use super::super::{delays::Delays, fifo::Fifo, retirement::Retirement, slots, Slots};
-use super::{Checker, KeyKind, Mistake, Object, Rule};
+use super::{Check, Checker, KeyKind, Mistake, Object};
 use crate::abi::send::{self, Data, Operand, SendWqe};
 use crate::abi::sge::{Sge, Sges};
 use crate::link::AddressHandle;
@@ -161,7 +161,7 @@ impl Checker<'_> {
     /// When requests that are posted now may begin.
     fn delay(&mut self) -> Nanos {
         // A kernel consumer's are left to a worker anyway.
-        let is_delayed = self.has(Rule::Delay) && self.checks.process.is_some();
+        let is_delayed = self.has(Check::Delay) && self.checks.process.is_some();
         let requests = &mut self.checks.requests;
         let Some(until) = is_delayed.then(|| requests.delays.next(self.now)).flatten() else {
             return 0;
@@ -280,7 +280,7 @@ impl Checker<'_> {
                 let is_user = self.checks.process.is_some();
                 if let Some(read) = { sges }.find_map(filling) {
                     self.report(id, Mistake::MissingFence(is_user.then_some(read)));
-                } else if is_user && !reads.is_awaited() && self.has(Rule::BufferChanged) {
+                } else if is_user && !reads.is_awaited() && self.has(Check::BufferChanged) {
                     // Kernel consumers send pages of the page cache, which may rightly change.
                     it.checksum = self.checksum(sges);
                 }
@@ -333,7 +333,7 @@ impl Checker<'_> {
     pub(crate) fn fetched(&mut self, index: u32, request: &Request) -> Result<(), Fault> {
         let (len, mtu) = (request.len, self.checks.strict.device.mtu());
         let is_too_long = matches!(request.opcode, WrOpcode::Datagram { .. }) && len > mtu;
-        if is_too_long && !self.checks.has_failed && self.has(Rule::DatagramTooLong) {
+        if is_too_long && !self.checks.has_failed && self.has(Check::DatagramTooLong) {
             let id = self.checks.requests.posted.get(index).map(|it| it.id);
             self.report(id, Mistake::DatagramTooLong { len, mtu });
             return Err(Fault::new(Reason::Length, len));

@@ -8,7 +8,7 @@
 
 use super::super::delays::{late_bytes, Delays};
 use super::super::reads::Buffer;
-use super::{Checker, KeyKind, Mistake, Rule};
+use super::{Check, Checker, KeyKind, Mistake};
 use crate::link::Batch;
 use kernel::prelude::*;
 use rdma::span::{self, Target};
@@ -92,7 +92,7 @@ impl Checker<'_> {
 
     /// `payload` is about to be written to `range`. Returns how much of its start is kept back.
     pub(crate) fn placing(&mut self, range: Range, payload: &Batch<'_>) -> u32 {
-        let is_relaxed = self.has(Rule::RelaxedOrdering) && self.memory.is_relaxed(range);
+        let is_relaxed = self.has(Check::RelaxedOrdering) && self.memory.is_relaxed(range);
         let it = &mut self.checks.arrivals;
         if let Some((late, _)) = it.late {
             if !is_relaxed || buffer(late).overlaps(&buffer(range)) {

@@ -3,11 +3,11 @@
 //! The debugfs file of fault rules.
 
 use super::{InjectionWorker, Targets};
-use crate::faults::rule::{Rule, MAX_RULES};
 use core::fmt::{Arguments, Formatter};
 use kernel::prelude::*;
 use kernel::{debugfs, sync::Arc, uaccess::UserSliceReader};
 use rdma::debugfs::File;
+use rxe_common::injection::{Rule, MAX_RULES};
 
 /// The longest write, in bytes.
 const MAX_INPUT: usize = 16 << 10;

@@ -5,7 +5,7 @@
 use crate::clock;
 use crate::device::PORT;
 use crate::engine::Signal;
-use crate::faults::{rule::Event, Injector, Worker};
+use crate::faults::{Injector, Worker};
 use crate::net;
 use crate::scheduler::Scheduler;
 use kernel::impl_has_hr_timer;
@@ -18,6 +18,7 @@ use kernel::time::hrtimer::{
 use kernel::time::{Delta, Monotonic};
 use kernel::workqueue::{impl_has_work, new_work, Work, WorkItem};
 use rdma::device;
+use rxe_common::injection::Event;
 
 /// Does for one device what its rules cannot do where they fire.
 #[pin_data]

@@ -5,7 +5,7 @@
 use super::{report, Qp, Rxe};
 use crate::abi::send::Limits;
 use crate::abi::sge::SGE_LEN;
-use crate::checks::{QpChecks, Rule, Setting};
+use crate::checks::{Check, QpChecks, Setting};
 use crate::context::MapInfo;
 use crate::engine::{Engine, PendingEvents};
 use crate::limits;
@@ -47,7 +47,7 @@ fn send_limits(init: &Init<'_, Rxe>, is_exact: bool) -> Result<Limits> {
 
 /// Makes the queues, and tells a process where to map them.
 fn queues(init: &mut Init<'_, Rxe>, qpn: u32, strict: Setting) -> Result<QpQueues> {
-    let is_exact = strict.has(Rule::ExactSizes);
+    let is_exact = strict.has(Check::ExactSizes);
     let depth = |entries| Depth { entries, is_exact };
     let (limits, size, pd) = (
         send_limits(init, is_exact)?,
@@ -82,7 +82,7 @@ fn queues(init: &mut Init<'_, Rxe>, qpn: u32, strict: Setting) -> Result<QpQueue
     }
     let ring = Arc::new(ring, GFP_KERNEL_ACCOUNT)?;
     let mut sends = SendQueue::new(ring, limits, size.max_send_wr, init.signal_all)?;
-    sends.keeps_unsignaled = strict.has(Rule::SendQueueOverflow);
+    sends.keeps_unsignaled = strict.has(Check::SendQueueOverflow);
     let send_cq = CqProducer::new(init.send_cq.queue.clone(), qpn)?;
     let receive_cq = CqProducer::new(init.receive_cq.queue.clone(), qpn)?;
     QpQueues::new(

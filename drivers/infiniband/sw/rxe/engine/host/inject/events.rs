@@ -4,9 +4,10 @@
 
 use super::QpHost;
 use crate::counters::Count;
-use crate::faults::{rule::Event, Events};
+use crate::faults::Events;
 use rdma::verbs::qp;
 use roce::{Cause, Observer};
+use rxe_common::injection::Event;
 
 impl QpHost<'_> {
     pub(super) fn raise(&mut self, transport: &mut roce::Qp, events: Events) {

@@ -5,7 +5,6 @@
 use super::super::{link::origin, QpHost};
 use super::delay::{Delayed, Outgoing};
 use crate::counters::Count;
-use crate::faults::rule::{Direction, Fate, Opcode};
 use crate::faults::{self, Effect, Occasion, SeenPsns};
 use crate::link::Batch;
 use crate::memory::Origin;
@@ -15,6 +14,7 @@ use rdma::span::Target;
 use roce::invariant::Exact;
 use roce::wire::{Extension, Headers, Operation, Service};
 use roce::{Blocked, Fault, Nanos, Packet, Progress, Psn, Source, Unsent};
+use rxe_common::injection::{Direction, Fate, Opcode};
 
 /// The delayed packets that one step releases.
 const RELEASE_PACKETS: u32 = 128;

@@ -3,12 +3,12 @@
 //! Failing a QP's work requests.
 
 use super::{Injection, QpHost};
-use crate::faults::rule::{self, Opcode};
 use crate::faults::Occasion;
 use roce::invariant::OrWarn;
 use roce::{
     Atomic, Fault, Local, Observer, QpType, Reason, Request, Rkey, State, Status, WrOpcode,
 };
+use rxe_common::injection::{self, Opcode};
 
 /// No process has memory here, whatever the key.
 const BAD_ADDRESS: u64 = 1 << 63;
@@ -36,7 +36,7 @@ impl Injection {
     }
 }
 
-fn status_of(status: rule::Status) -> Status {
+fn status_of(status: injection::Status) -> Status {
     (Status::from_number(status as u32).or_warn()).unwrap_or(Status::General)
 }
 

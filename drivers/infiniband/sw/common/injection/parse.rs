@@ -160,7 +160,8 @@ impl Settings {
 }
 
 impl Rule {
-    pub(crate) fn parse(line: &str) -> Result<Self, ParseError<'_>> {
+    /// Reads one rule.
+    pub fn parse(line: &str) -> Result<Self, ParseError<'_>> {
         let mut words = Words(line);
         let first = words.next().unwrap_or_default();
         let Some(host) = Name::new(first).filter(|_| !first.is_empty()) else {

@@ -1,21 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The rules of strict mode by name, and the text that switches them.
-//!
-//! This file uses only `core`, since the command `ferroce` includes it too.
+//! The checks of strict mode by name, and the text that switches them.
 
-macro_rules! rules {
+macro_rules! checks {
     ($($(#[$doc:meta])* $variant:ident = $name:literal,)*) => {
-        /// A mistake to report, or a liberty to take. `rule as usize` is its place in [`Self::ALL`].
+        /// A mistake to report, or a liberty to take. `check as usize` is its place in [`Self::ALL`].
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        pub(crate) enum Rule {
-            $($(#[$doc])* $variant,)*
+        pub enum Check {
+            $(#[doc = concat!("`", $name, "`.")] $(#[$doc])* $variant,)*
         }
 
-        impl Rule {
-            pub(crate) const ALL: &'static [Self] = &[$(Self::$variant,)*];
+        impl Check {
+            /// Every check.
+            pub const ALL: &'static [Self] = &[$(Self::$variant,)*];
 
-            pub(crate) const fn name(self) -> &'static str {
+            /// What users call it.
+            pub const fn name(self) -> &'static str {
                 match self {
                     $(Self::$variant => $name,)*
                 }
@@ -24,7 +24,7 @@ macro_rules! rules {
     };
 }
 
-rules! {
+checks! {
     SendQueueOverflow = "send-queue-overflow",
     CqOverflow = "cq-overflow",
     BufferChanged = "buffer-changed",
@@ -47,27 +47,30 @@ rules! {
     DrainEvent = "drain-event",
 }
 
-impl Rule {
+impl Check {
     /// The rule called `name`, in any case.
-    pub(crate) fn from_name(name: &str) -> Option<Self> {
+    pub fn from_name(name: &str) -> Option<Self> {
         (Self::ALL.iter().copied()).find(|rule| rule.name().eq_ignore_ascii_case(name))
     }
 
-    pub(crate) const fn bit(self) -> u32 {
+    /// Its bit in a set of checks, such as a [`Setting`].
+    pub const fn bit(self) -> u32 {
         1u32.wrapping_shl(self as u32)
     }
 }
 
 /// Whether strict mode is on, and with which rules.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Setting(pub(crate) u32);
+pub struct Setting(pub u32);
 
 impl Setting {
-    pub(crate) const OFF: Self = Self(0);
-    pub(crate) const ON: Self = Self(u32::MAX);
+    /// Strict mode is off.
+    pub const OFF: Self = Self(0);
+    /// Strict mode is on, with every check.
+    pub const ON: Self = Self(u32::MAX);
 
     /// Reads `off`, or `on` and a `-RULE` for each that is to be off. Fails with the wrong word.
-    pub(crate) fn parse(text: &str) -> Result<Self, &str> {
+    pub fn parse(text: &str) -> Result<Self, &str> {
         let is_separator = |c: char| c == ',' || c.is_ascii_whitespace();
         let mut words = text.split(is_separator).filter(|word| !word.is_empty());
         let first = words.next().unwrap_or_default();
@@ -75,7 +78,7 @@ impl Setting {
             words.next().map_or(Ok(Self::OFF), Err)
         } else if first.eq_ignore_ascii_case("on") {
             words.try_fold(Self::ON, |setting, word| {
-                let rule = word.strip_prefix('-').and_then(Rule::from_name);
+                let rule = word.strip_prefix('-').and_then(Check::from_name);
                 Ok(Self(setting.0 & !rule.ok_or(word)?.bit()))
             })
         } else {
@@ -83,12 +86,13 @@ impl Setting {
         }
     }
 
-    pub(crate) const fn is_on(self) -> bool {
+    /// Whether strict mode is on, even if every check is off.
+    pub const fn is_on(self) -> bool {
         self.0 != 0
     }
 
     /// Whether strict mode and `rule` are both on.
-    pub(crate) const fn has(self, rule: Rule) -> bool {
+    pub const fn has(self, rule: Check) -> bool {
         self.0 & rule.bit() != 0
     }
 }

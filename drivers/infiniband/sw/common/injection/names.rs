@@ -22,16 +22,17 @@ pub(super) fn strip<'a>(word: &'a str, prefix: &str) -> &'a str {
 
 /// Makes an enum whose values are written by name. Names after the first are only read.
 macro_rules! names {
-    ($(#[$doc:meta])* $type:ident, $prefix:literal:
+    ($(#[$doc:meta])* $visibility:vis $type:ident, $prefix:literal:
      $($value:ident $(= $number:literal)? => $name:literal $($other:literal)*,)*) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        pub(crate) enum $type {
-            $($value $(= $number)?,)*
+        $visibility enum $type {
+            $(#[doc = concat!("`", $name, "`")] $value $(= $number)?,)*
         }
 
         impl $type {
-            pub(crate) const ALL: &'static [Self] = &[$(Self::$value),*];
+            /// Every value, in the order in which messages list them.
+            $visibility const ALL: &'static [Self] = &[$(Self::$value),*];
 
             pub(super) fn find(word: &str) -> Option<Self> {
                 let word = strip(strip(strip(word, "ibv_"), "ib_"), $prefix);
@@ -54,7 +55,7 @@ macro_rules! names {
 
 names! {
     /// A verb that creates or modifies something.
-    Verb, "":
+    pub Verb, "":
     OpenDevice => "open_device" "alloc_ucontext",
     AllocPd => "alloc_pd",
     RegMr => "reg_mr" "reg_mr_iova" "reg_mr_iova2" "reg_user_mr" "alloc_mr",
@@ -74,7 +75,7 @@ names! {
 
 names! {
     /// Not `ENOTTY` or `EPROTONOSUPPORT`, after which rdma-core tries the verb in another way.
-    Errno, "-":
+    pub Errno, "-":
     Perm = 1 => "EPERM",
     NoEnt = 2 => "ENOENT",
     Intr = 4 => "EINTR",
@@ -106,7 +107,7 @@ names! {
 
 names! {
     /// The errors of `enum ib_wc_status`, with its numbers.
-    Status, "wc_":
+    pub Status, "wc_":
     LocLen = 1 => "LOC_LEN_ERR",
     LocQpOp => "LOC_QP_OP_ERR",
     LocEecOp => "LOC_EEC_OP_ERR",
@@ -132,7 +133,7 @@ names! {
 
 names! {
     /// An asynchronous event. `WQ_FATAL` is missing, as the driver has no work queue objects.
-    Event, "event_":
+    pub Event, "event_":
     CommEst => "COMM_EST",
     SqDrained => "SQ_DRAINED",
     PathMig => "PATH_MIG",
@@ -157,7 +158,7 @@ names! {
 
 names! {
     /// What a request does, with or without immediate data, or what a packet is part of.
-    Opcode, "wr_":
+    pub Opcode, "wr_":
     Send => "SEND" "SEND_WITH_IMM" "SEND_WITH_INV",
     Write => "RDMA_WRITE" "WRITE" "RDMA_WRITE_WITH_IMM" "WRITE_WITH_IMM",
     Read => "RDMA_READ" "READ",
@@ -173,14 +174,14 @@ names! {
 
 names! {
     /// Whether the host sends a packet or receives it.
-    Direction, "":
+    pub Direction, "":
     Out => "out" "tx",
     In => "in" "rx",
 }
 
 names! {
     /// The actions that are not verbs.
-    Keyword, "":
+    pub(super) Keyword, "":
     Send => "send" "post_send",
     Receive => "recv" "receive" "post_recv",
     Event => "event",
@@ -194,7 +195,7 @@ names! {
 
 names! {
     /// What stands before an `=`.
-    Key, "":
+    pub(super) Key, "":
     Process => "process" "comm",
     Pid => "pid",
     Qp => "qp" "qpn" "qp_num",

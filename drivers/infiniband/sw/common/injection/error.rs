@@ -7,7 +7,7 @@ use core::fmt::{self, Display, Formatter};
 
 /// Why a rule is refused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct ParseError<'a> {
+pub struct ParseError<'a> {
     pub(super) word: &'a str,
     pub(super) problem: Problem,
 }
