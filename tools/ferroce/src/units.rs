@@ -1,114 +1,79 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Numbers with units, as people type them: in any case, with or without a space.
+//! The options that have units: their ranges, and the wording of their refusals.
 
+use rxe_common::units::{self, Error};
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 type Parsed<T> = Result<T, String>;
 
 const MIB: u64 = 1 << 20;
+const TIB: u64 = 1 << 40;
 /// Less does not boot; more does not fit beside the kernel's own mappings.
-const MEMORY: std::ops::RangeInclusive<u64> = 64 * MIB..=1 << 40;
-const LEAST_BYTES_PER_SECOND: f64 = 125.0;
+const MEMORY: RangeInclusive<u64> = 64 * MIB..=TIB;
+const LEAST_BITS_PER_SECOND: u64 = 1000;
+/// The kernel adds times to its clock, in 63 bits of nanoseconds.
+const LONGEST: Duration = Duration::from_secs(u32::MAX as u64);
 
-/// Splits a text into its number and its unit, which may be empty.
-fn split(text: &str) -> Parsed<(f64, &str)> {
-    let text = text.trim();
-    let end = text.find(|c: char| !c.is_ascii_digit() && c != '.');
-    let (number, unit) = text.split_at(end.unwrap_or(text.len()));
-    let number = number
-        .parse()
-        .map_err(|_| "it must begin with a number that is not negative")?;
-    Ok((number, unit.trim_start()))
-}
-
-fn unknown(unit: &str, examples: &str) -> String {
-    match unit {
-        "" => format!("it needs a unit, as in {examples}"),
-        _ => format!("'{unit}' is not a unit here; write it as in {examples}"),
+fn explain(error: Error<'_>, examples: &str) -> String {
+    match error {
+        Error::NoNumber => "it must begin with a number that is not negative".into(),
+        Error::TooManyDigits => "its number is too long".into(),
+        Error::TooLarge => "it is too large".into(),
+        Error::NoUnit => format!("it needs a unit, as in {examples}"),
+        Error::UnknownUnit(unit) => {
+            format!("'{unit}' is not a unit here; write it as in {examples}")
+        }
+        Error::Ambiguous(ambiguity) => format!("it {ambiguity}"),
     }
 }
 
-fn duration(text: &str, bare_unit: Option<f64>, examples: &str) -> Parsed<Duration> {
-    let (number, unit) = split(text)?;
-    let seconds = match &*unit.to_lowercase() {
-        "" if number == 0.0 => Some(0.0),
-        "" => bare_unit,
-        "ns" | "nsec" => Some(1e-9),
-        "us" | "µs" | "μs" | "usec" => Some(1e-6),
-        "ms" | "msec" => Some(1e-3),
-        "s" | "sec" | "secs" | "second" | "seconds" => Some(1.0),
-        "m" | "min" | "mins" | "minute" | "minutes" => Some(60.0),
-        "h" | "hour" | "hours" => Some(3600.0),
-        _ => None,
-    };
-    let seconds = number * seconds.ok_or_else(|| unknown(unit, examples))?;
-    if seconds > f64::from(u32::MAX) {
+fn duration(nanos: u64) -> Parsed<Duration> {
+    let duration = Duration::from_nanos(nanos);
+    if duration > LONGEST {
         return Err("it is too long".into());
     }
-    Ok(Duration::from_secs_f64(seconds))
+    Ok(duration)
 }
 
 /// A bare number is seconds.
 pub fn timeout(text: &str) -> Parsed<Duration> {
-    duration(text, Some(1.0), "30s or 5min")
+    let nanos = units::timeout(text).map_err(|error| explain(error, "30s or 5min"))?;
+    duration(nanos)
 }
 
 pub fn delay(text: &str) -> Parsed<Duration> {
-    duration(text, None, "50us or 1ms")
+    let nanos = units::time(text).map_err(|error| explain(error, "50us or 1ms"))?;
+    duration(nanos)
 }
 
-/// A fraction of 1. A bare number could be either that or a percentage, and is refused.
+/// Returns a fraction of 1.
 pub fn loss(text: &str) -> Parsed<f64> {
-    match split(text)? {
-        (0.0, "") => Ok(0.0),
-        (percent @ 0.0..=100.0, "%") => Ok(percent / 100.0),
-        (_, "%") => Err("it is more than 100%".into()),
-        (_, unit) => Err(unknown(unit, "1% or 0.01%")),
+    let billionths = units::share(text).map_err(|error| explain(error, "1% or 0.01%"))?;
+    if billionths > units::WHOLE {
+        return Err("it is more than 100%".into());
     }
+    Ok(billionths as f64 / units::WHOLE as f64)
 }
 
-/// Bytes a second. Links are rated in bits, so only `MB/s`, `MiB/s` and `Mbyte` mean bytes.
+/// Returns bytes a second.
 pub fn rate(text: &str) -> Parsed<u64> {
-    let (number, unit) = split(text)?;
-    let lower = unit.to_lowercase();
-    let per_second = ["/s", "/sec", "ps"]
-        .iter()
-        .find_map(|end| lower.strip_suffix(end));
-    let amount = per_second.unwrap_or(&lower);
-    let (scale, what) = match amount.chars().next().and_then(|c| "kmgt".find(c)) {
-        Some(power) => match amount[1..].strip_prefix('i') {
-            Some(what) => (1024f64.powi(power as i32 + 1), what),
-            None => (1000f64.powi(power as i32 + 1), &amount[1..]),
-        },
-        None => (1.0, amount),
-    };
-    let bits = match what {
-        "byte" | "bytes" => 8.0,
-        "b" if unit.contains("B/") || unit.contains("Bps") => 8.0,
-        "b" | "bit" | "bits" => 1.0,
-        "" if scale > 1.0 => 1.0,
-        _ => return Err(unknown(unit, "100Mbit or 10Gbit/s")),
-    };
-    match number * scale * bits / 8.0 {
-        bytes @ LEAST_BYTES_PER_SECOND.. => Ok(bytes as u64),
-        _ => Err("it is less than 1 kbit/s".into()),
+    let examples = "100Mbit or 10Gbit/s";
+    let bits = units::bits_per_second(text).map_err(|error| explain(error, examples))?;
+    if bits < LEAST_BITS_PER_SECOND {
+        return Err("it is less than 1 kbit/s".into());
     }
+    Ok(bits / 8)
 }
 
-/// Bytes. As is usual for memory, 1G and 1GB are 1024M.
+/// Returns bytes.
 pub fn memory(text: &str) -> Parsed<u64> {
-    let (number, unit) = split(text)?;
-    let scale = match &*unit.to_lowercase() {
-        "k" | "kb" | "ki" | "kib" => MIB >> 10,
-        "m" | "mb" | "mi" | "mib" => MIB,
-        "g" | "gb" | "gi" | "gib" => MIB << 10,
-        "t" | "tb" | "ti" | "tib" => MIB << 20,
-        _ => return Err(unknown(unit, "512M or 4G")),
-    };
-    Some((number * scale as f64) as u64)
-        .filter(|bytes| MEMORY.contains(bytes))
-        .ok_or_else(|| "it must be between 64M and 1T".into())
+    let bytes = units::size(text).map_err(|error| explain(error, "512M or 4G"))?;
+    if !MEMORY.contains(&bytes) {
+        return Err("it must be between 64M and 1T".into());
+    }
+    Ok(bytes)
 }
 
 #[cfg(test)]
@@ -137,7 +102,18 @@ mod tests {
     #[test]
     fn rates() {
         for text in [
-            "1gbit", "1 Gbit/s", "1G", "1Gbps", "1GBPS", "1000Mb/s", "125MB/s", "125 MBps",
+            "1gbit",
+            "1 Gbit/s",
+            "1G",
+            "1Gbps",
+            "1gbps",
+            "1Gb",
+            "1GBIT",
+            "125 mbytes/sec",
+            "125MB/S",
+            "1000Mb/s",
+            "125MB/s",
+            "125 MBps",
         ] {
             assert_eq!(rate(text), Ok(125_000_000), "{text}");
         }
@@ -153,14 +129,58 @@ mod tests {
     }
 
     #[test]
+    fn fractions_are_rounded_up() {
+        // A timeout of 0 would be no limit.
+        assert_eq!(timeout("0.1ns"), Ok(Duration::from_nanos(1)));
+        assert_eq!(
+            timeout("0.30000000000000004"),
+            Ok(Duration::from_nanos(300_000_001))
+        );
+        assert_eq!(memory("1.1G"), Ok(1_181_116_007));
+        assert_eq!(loss("0.00000001%"), Ok(1e-9));
+    }
+
+    /// Checks that `text` is refused with these spellings, and that each of them is taken.
+    fn offers<T: std::fmt::Debug>(read: fn(&str) -> Parsed<T>, text: &str, spellings: &str) {
+        let error = read(text).expect_err(text);
+        assert!(error.ends_with(&format!("; say {spellings}")), "{error}");
+        for spelling in spellings.split(" or ") {
+            read(spelling).expect(spelling);
+        }
+    }
+
+    #[test]
+    fn what_is_ambiguous_is_refused_with_the_spellings_to_choose_from() {
+        offers(rate, "100MB", "100Mbit or 100MB/s");
+        offers(rate, "100 MiB", "100Mibit or 100MiB/s");
+        offers(rate, "1GBPS", "1Gbit or 1GB/s");
+        offers(rate, "100mb", "100Mbit or 100MB/s");
+        offers(rate, "100mb/s", "100Mbit or 100MB/s");
+        offers(rate, "100M/s", "100Mbit or 100MB/s");
+        offers(rate, "100Mi", "100Mibit or 100MiB/s");
+        offers(rate, "64kB", "64kbit or 64kB/s");
+        offers(rate, "9000B", "9000bit or 9000B/s");
+        offers(rate, "1,000,000bit", "1000000bit");
+        offers(delay, "5m", "5ms or 5min");
+        offers(delay, "1,5 ms", "1.5ms or 15ms");
+        offers(timeout, "1,500", "1.500 or 1500");
+        offers(memory, "1,5G", "1.5G or 15G");
+        offers(loss, "1", "1% or 100%");
+        offers(loss, "0.0125", "0.0125% or 1.25%");
+    }
+
+    #[test]
     fn refusals_name_the_cause() {
         for (error, cause) in [
             (delay("5").unwrap_err(), "needs a unit"),
             (delay("-1ms").unwrap_err(), "not negative"),
-            (delay("1,5ms").unwrap_err(), "',5ms' is not a unit"),
+            (timeout("1m30s").unwrap_err(), "'m30s' is not a unit"),
+            (timeout("1.2.3").unwrap_err(), "begin with a number"),
+            (timeout("5000000000").unwrap_err(), "too long"),
+            (memory("99999999T").unwrap_err(), "too large"),
             (timeout("").unwrap_err(), "begin with a number"),
             (timeout(&"9".repeat(400)).unwrap_err(), "too long"),
-            (loss("0.01").unwrap_err(), "needs a unit"),
+            (loss("5").unwrap_err(), "needs a unit"),
             (loss("101%").unwrap_err(), "more than 100%"),
             (rate("100").unwrap_err(), "needs a unit"),
             (rate("1 µbit").unwrap_err(), "not a unit"),

@@ -139,7 +139,7 @@ eight_at_once() {
 }
 
 bad_options() {
-	says 125 "'--loss <PERCENT>': it needs a unit" run --loss 0.01 true
+	says 125 "'--loss <PERCENT>': it could be .*; say 0.01% or 1%" run --loss 0.01 true
 	says 125 '65 is not in 1..=64' run --hosts 65 true
 	says 125 'possible values: ferroce, c' run --driver siw true
 	says 125 '--write nowhere: No such file' run --write nowhere true

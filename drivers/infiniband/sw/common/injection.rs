@@ -6,7 +6,9 @@ mod error;
 mod names;
 mod parse;
 mod print;
-mod quantity;
+mod settings;
+mod values;
+mod words;
 
 pub use error::ParseError;
 pub use names::{Direction, Errno, Event, Opcode, Status, Verb};
@@ -17,23 +19,32 @@ use core::fmt::{self, Display, Formatter};
 pub const MAX_RULES: usize = 64;
 /// A probability of 1, in millionths.
 pub const CERTAIN: u32 = 1_000_000;
+/// The kernel keeps only so many bytes of a program's name.
+const MAX_PROCESS_NAME: usize = 15;
 
 /// Text of at most `N` bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Name<const N: usize>([u8; N], usize);
+pub struct Name<const N: usize> {
+    bytes: [u8; N],
+    len: usize,
+}
 
 impl<const N: usize> Name<N> {
-    /// Unless it is too long, or has a character that is not printable ASCII.
+    /// Returns `None` if `text` is too long, or has a character that is not printable ASCII.
     pub fn new(text: &str) -> Option<Self> {
+        if !text.bytes().all(|byte| byte.is_ascii_graphic()) {
+            return None;
+        }
+        let len = text.len();
         let mut bytes = [0; N];
-        (bytes.get_mut(..text.len())?).copy_from_slice(text.as_bytes());
-        (text.bytes().all(|byte| byte.is_ascii_graphic())).then_some(Self(bytes, text.len()))
+        bytes.get_mut(..len)?.copy_from_slice(text.as_bytes());
+        Some(Self { bytes, len })
     }
 
     /// The text.
     pub fn as_str(&self) -> &str {
-        let text = self.0.get(..self.1).map(core::str::from_utf8);
-        text.and_then(Result::ok).unwrap_or_default()
+        let bytes = self.bytes.get(..self.len).unwrap_or_default();
+        core::str::from_utf8(bytes).unwrap_or_default()
     }
 }
 
@@ -80,8 +91,8 @@ pub enum Action {
 pub enum Process {
     /// The process with this id.
     Pid(i32),
-    /// Any process with this name, of which the kernel keeps 15 bytes.
-    Named(Name<15>),
+    /// Any process with this name.
+    Named(Name<MAX_PROCESS_NAME>),
     /// Any kernel consumer.
     Kernel,
 }

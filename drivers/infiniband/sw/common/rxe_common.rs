@@ -17,3 +17,4 @@
 
 pub mod injection;
 pub mod strict;
+pub mod units;

@@ -48,9 +48,10 @@ checks! {
 }
 
 impl Check {
-    /// The rule called `name`, in any case.
+    /// The check called `name`, in any case.
     pub fn from_name(name: &str) -> Option<Self> {
-        (Self::ALL.iter().copied()).find(|rule| rule.name().eq_ignore_ascii_case(name))
+        let is_named = |check: &Self| check.name().eq_ignore_ascii_case(name);
+        Self::ALL.iter().copied().find(is_named)
     }
 
     /// Its bit in a set of checks, such as a [`Setting`].
@@ -59,7 +60,10 @@ impl Check {
     }
 }
 
-/// Whether strict mode is on, and with which rules.
+/// Whether strict mode is on, and with which checks.
+///
+/// Each check has a bit. The spare bits stay set while strict mode is on, so that it differs from
+/// [`Self::OFF`] even with every check off.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Setting(pub u32);
 
@@ -69,21 +73,29 @@ impl Setting {
     /// Strict mode is on, with every check.
     pub const ON: Self = Self(u32::MAX);
 
-    /// Reads `off`, or `on` and a `-RULE` for each that is to be off. Fails with the wrong word.
+    /// Reads `off`, or `on` and a `-NAME` for each check that is to be off.
+    ///
+    /// The error is the word that is wrong.
     pub fn parse(text: &str) -> Result<Self, &str> {
         let is_separator = |c: char| c == ',' || c.is_ascii_whitespace();
         let mut words = text.split(is_separator).filter(|word| !word.is_empty());
         let first = words.next().unwrap_or_default();
         if first.eq_ignore_ascii_case("off") {
-            words.next().map_or(Ok(Self::OFF), Err)
-        } else if first.eq_ignore_ascii_case("on") {
-            words.try_fold(Self::ON, |setting, word| {
-                let rule = word.strip_prefix('-').and_then(Check::from_name);
-                Ok(Self(setting.0 & !rule.ok_or(word)?.bit()))
-            })
-        } else {
-            Err(first)
+            return match words.next() {
+                Some(extra) => Err(extra),
+                None => Ok(Self::OFF),
+            };
         }
+        if !first.eq_ignore_ascii_case("on") {
+            return Err(first);
+        }
+        let mut setting = Self::ON;
+        for word in words {
+            let name = word.strip_prefix('-').ok_or(word)?;
+            let check = Check::from_name(name).ok_or(word)?;
+            setting.0 &= !check.bit();
+        }
+        Ok(setting)
     }
 
     /// Whether strict mode is on, even if every check is off.
@@ -91,8 +103,8 @@ impl Setting {
         self.0 != 0
     }
 
-    /// Whether strict mode and `rule` are both on.
-    pub const fn has(self, rule: Check) -> bool {
-        self.0 & rule.bit() != 0
+    /// Whether strict mode and `check` are both on.
+    pub const fn has(self, check: Check) -> bool {
+        self.0 & check.bit() != 0
     }
 }

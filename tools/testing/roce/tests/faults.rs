@@ -51,7 +51,14 @@ fn spelling_is_forgiven() {
         "a event nth=2 port_err | a event PORT_ERR nth=2",
         "b delay 50µs dir=RX | b delay dir=in for=50us",
         "b delay=120s process=/usr/bin/ibv_rc_pingpong_x | b delay process=ibv_rc_pingpong for=2min",
-        "b duplicate p=0.01 seed=42 | b repeat prob=1% seed=42",
+        "b duplicate seed=42 p=1% | b repeat prob=1% seed=42",
+        "a reg_mr -2 nth=2,times=1 | a reg_mr nth=2 times=1 errno=ENOENT",
+        "a reg_mr errno 2 | a reg_mr errno=ENOENT",
+        "b link-down after=5 Mins | b link-down after=5min",
+        "b drop after=5M | b drop after=5M",
+        "b drop after=5mb | b drop after=5M",
+        "b drop after=1.1k | b drop after=1127B",
+        "b delay after=1, 5ms | b delay after=1 for=5ms",
         "b corrupt probability = .05 % times=3 | b corrupt prob=0.05% times=3",
         "b drop process=77 after=0 every=2 | b drop pid=77 after=0 every=2",
     ] {
@@ -89,6 +96,10 @@ fn a_refusal_names_the_word_and_what_would_be_right() {
         "a drop seed=1 | 'seed' is only for use with prob=",
         "a drop after=1parsec | '1parsec' is not a count, a size or a time",
         "a drop after=1.5 | '1.5' is not a count",
+        "a drop after=1.000 | '1.000' is not a count",
+        "a drop prob=0.00015% | '0.00015%' is not a probability",
+        "a drop process=python3,4 | 'python3,4' is not a program's name",
+        "a link-down 1M | '1M' is not a setting",
         "a drop opcode=BIND_MW | 'opcode' must be one that sends packets",
         "a delay | 'delay' needs a time",
         "a delay 10 | '10' is not a time",
@@ -100,6 +111,48 @@ fn a_refusal_names_the_word_and_what_would_be_right() {
         let (typed, reason) = line.split_once(" | ").unwrap();
         let error = Rule::parse(typed).expect_err(typed).to_string();
         assert!(error.starts_with(reason), "{typed}: {error}");
+    }
+}
+
+#[test]
+fn what_is_ambiguous_is_refused_with_the_spellings_to_choose_from() {
+    for line in [
+        "a link-down after=5m | '5m' could be a size or a time; say 5M or 5min",
+        "a drop after=1.5 m | '1.5 m' could be a size or a time; say 1.5M or 1.5min",
+        "a delay 5m | '5m' could be milliseconds or minutes; say 5ms or 5min",
+        "a link-down for=5M | '5M' could be milliseconds or minutes; say 5ms or 5min",
+        "a link-down after=1,5s | '1,5s' has a comma in its number; say 1.5s or 15s",
+        "a delay after=1,5 ms | '1,5 ms' has a comma in its number; say 1.5ms or 15ms",
+        "a drop prob=2,5% | '2,5%' has a comma in its number; say 2.5% or 25%",
+        "a drop after=1,048,576B | '1,048,576B' has a comma in its number; say 1048576B",
+        "a create_qp nth=3,5 | '3,5' could be one number or several; say nth=35, or give a rule for each: nth=3 and nth=5",
+        "a reg_mr after=1,100 | '1,100' could be one number or several; say after=1100, or give a rule for each: after=1 and after=100",
+        "a modify_qp qp=17,19 | '17,19' could be one number or several; say qp=1719, or give a rule for each: qp=17 and qp=19",
+        "a reg_mr 2 | '2' needs a key; say nth=2 or errno=ENOENT",
+        "a reg_mr 3 | '3' needs a key; say nth=3",
+        "a create_qp nth=3, 5 | '5' needs a key; say nth=5 or errno=EIO",
+        "a link-down 5s | '5s' needs a key; say after=5s or for=5s",
+        "a link down after=1min 30 s | '30 s' needs a key; say after=30s or for=30s",
+        "a drop prob=1 | '1' could be a percentage or a fraction; say 1% or 100%",
+        "a drop prob=0.01 | '0.01' could be a percentage or a fraction; say 0.01% or 1%",
+    ] {
+        let (typed, reason) = line.split_once(" | ").unwrap();
+        assert_eq!(Rule::parse(typed).expect_err(typed).to_string(), reason);
+    }
+}
+
+#[test]
+fn a_long_number_makes_no_long_message() {
+    let zeros = "0".repeat(2000);
+    let list = "1,".repeat(2000);
+    for text in [
+        format!("a drop after={zeros}5m"),
+        format!("a drop after=1,5{}", "s".repeat(2000)),
+        format!("a drop nth={list}1"),
+        format!("a reg_mr {zeros}2"),
+    ] {
+        let reason = Rule::parse(&text).unwrap_err().to_string();
+        assert!(reason.len() < 200, "{reason}");
     }
 }
 
@@ -129,7 +182,7 @@ fn random_text(random: &mut Random) -> String {
         let number = random.word() >> random.below(64);
         let small = random.below(120);
         let units = [
-            "", "B", " k", "MiB", "t", "ns", "us", " ms", "min", "h", "%",
+            "", "B", " k", "MiB", "t", "ns", "us", " ms", "m", "min", "h", "%",
         ];
         let unit = random.pick(&units);
         text += random.pick(&[" ", "  ", ",", "\t"]);
@@ -153,7 +206,9 @@ fn random_text(random: &mut Random) -> String {
     while random.chance(0.2) {
         let mut chars: Vec<char> = text.chars().collect();
         let at = random.below(chars.len() as u64) as usize;
-        chars[at] = random.pick(&['é', '\0', '.', '=', ' ', '-', '/', '0', '\u{2003}', '💥']);
+        chars[at] = random.pick(&[
+            'é', '\0', '.', ',', '=', ' ', '-', '/', '0', '\u{2003}', '💥',
+        ]);
         text = chars.into_iter().collect();
     }
     text

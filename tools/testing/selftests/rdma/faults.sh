@@ -37,6 +37,7 @@ bad_input() {
 
 	defer put clear
 	is_refused Invalid "'nht' is not a setting: process" "${DEV[a]} drop" "${DEV[a]} drop nht=5"
+	is_refused Invalid "'5m' could be a size or a time; say 5M or 5min" "${DEV[a]} drop after=5m"
 	is_refused Invalid "'nowhere' is not a device" "nowhere drop"
 	is_refused Invalid "it is not UTF-8" $'\xff'
 	is_refused "too long" "a write may have" "$(printf %20000s clear)"

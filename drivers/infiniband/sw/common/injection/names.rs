@@ -13,7 +13,8 @@ pub(super) fn is_same(a: &str, b: &str) -> bool {
     a.bytes().map(fold).eq(b.bytes().map(fold))
 }
 
-pub(super) fn strip<'a>(word: &'a str, prefix: &str) -> &'a str {
+/// Returns `word` without `prefix`, if it has it.
+fn strip<'a>(word: &'a str, prefix: &str) -> &'a str {
     match word.split_at_checked(prefix.len()) {
         Some((start, rest)) if is_same(start, prefix) => rest,
         _ => word,
@@ -21,6 +22,8 @@ pub(super) fn strip<'a>(word: &'a str, prefix: &str) -> &'a str {
 }
 
 /// Makes an enum whose values are written by name. Names after the first are only read.
+///
+/// A word may begin with `ibv_` or `ib_` and then with `$prefix`, as the constants of C do.
 macro_rules! names {
     ($(#[$doc:meta])* $visibility:vis $type:ident, $prefix:literal:
      $($value:ident $(= $number:literal)? => $name:literal $($other:literal)*,)*) => {
@@ -210,4 +213,20 @@ names! {
     Status => "status",
     Errno => "errno",
     For => "for" "by",
+}
+
+/// The word after a rule's host.
+#[derive(Clone, Copy)]
+pub(super) enum ActionName {
+    Keyword(Keyword),
+    Verb(Verb),
+}
+
+impl ActionName {
+    pub(super) fn find(word: &str) -> Option<Self> {
+        match Keyword::find(word) {
+            Some(keyword) => Some(Self::Keyword(keyword)),
+            None => Verb::find(word).map(Self::Verb),
+        }
+    }
 }
