@@ -9,7 +9,7 @@ mod umem;
 
 pub(crate) use dma::Registration;
 pub use dma::{AllMemory, DmaPages, ScatterList};
-pub use paged::{AddressSpace, PinnedPages};
+pub use paged::{AddressSpace, PinError, PinnedPages};
 pub use shared::SharedBuffer;
 pub use umem::{Umem, UserRange};
 

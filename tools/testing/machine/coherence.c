@@ -67,7 +67,7 @@ TEST(a_write_by_another_process_is_seen)
 	box->asked = -1;
 }
 
-static atomic_long *counter;
+static _Atomic long *counter;
 
 static void *count(void *unused)
 {

@@ -15,6 +15,7 @@
 #include <linux/xarray.h>
 
 const unsigned int RS_FOLL_WRITE = FOLL_WRITE;
+const unsigned int RS_FOLL_NOFAULT = FOLL_NOFAULT;
 const int RS_HZ = HZ;
 const size_t RS_TASK_COMM_LEN = TASK_COMM_LEN;
 

@@ -6,6 +6,7 @@
 #include <linux/inetdevice.h>
 #include <linux/netdevice.h>
 #include <linux/netfilter.h>
+#include <linux/nsproxy.h>
 #include <linux/rtnetlink.h>
 #include <linux/skbuff.h>
 #include <net/addrconf.h>
@@ -81,6 +82,11 @@ struct net_device *rs_netdev_first_lower_rcu(struct net_device *dev)
 	struct list_head *iter = &dev->adj_list.lower;
 
 	return netdev_next_lower_dev_rcu(dev, &iter);
+}
+
+struct net *rs_current_net(void)
+{
+	return current->nsproxy ? current->nsproxy->net_ns : NULL;
 }
 
 struct net *rs_maybe_get_net(struct net *net)
@@ -272,6 +278,10 @@ void rs_skb_set_headers(struct sk_buff *skb, __be16 protocol, int transport_offs
 	skb_reset_network_header(skb);
 	skb_set_transport_header(skb, transport_offset);
 	skb_set_hash(skb, hash, PKT_HASH_TYPE_L4);
+#ifdef CONFIG_XPS
+	/* XPS would pick the queue by the sending CPU, which varies within one flow. */
+	skb->sender_cpu = hash % nr_cpu_ids + 1;
+#endif
 }
 
 bool rs_skb_partial_csum_set(struct sk_buff *skb, u16 start, u16 offset)

@@ -8,6 +8,7 @@
 use super::View;
 use crate::sys;
 use core::{ops::Range, ptr::null_mut};
+use kernel::alloc::AllocError;
 use kernel::error::to_result;
 use kernel::mm::{Mm, MmWithUser};
 use kernel::page::PAGE_SIZE;
@@ -23,55 +24,125 @@ impl AddressSpace {
         Ok(Self(ARef::from(&**current!().mm().ok_or(EINVAL)?)))
     }
 
-    /// Faults in and pins `len` bytes at `address`. May sleep.
+    /// Faults in and pins `len` bytes at `address`.
     ///
-    /// A fault that would wait for userfaultfd fails, so that no process can hold the caller up.
-    /// `EINTR` and `ENOMEM` say nothing about the range: another task, or a later try, may succeed.
-    pub fn pin(&self, address: u64, len: usize, write: bool) -> Result<PinnedPages> {
-        let first = address as usize % PAGE_SIZE;
-        let start = address as usize - first;
-        let count = first.checked_add(len).ok_or(EFAULT)?.div_ceil(PAGE_SIZE);
+    /// This sleeps for as long as a file system, or the process's userfaultfd handler, takes.
+    pub fn pin(&self, address: u64, len: usize, write: bool) -> Result<PinnedPages, PinError> {
+        self.pin_with(address, len, write, Self::fault_in)
+    }
+
+    /// Pins `len` bytes at `address`, if that takes no page fault. May sleep, but not for a fault.
+    pub fn pin_present(&self, address: u64, len: usize, write: bool) -> Option<PinnedPages> {
+        self.pin_with(address, len, write, Self::find_present).ok()
+    }
+
+    fn pin_with(
+        &self,
+        address: u64,
+        len: usize,
+        write: bool,
+        pin_some: fn(&MmWithUser, usize, c_uint, &mut [*mut sys::page]) -> Result<usize>,
+    ) -> Result<PinnedPages, PinError> {
+        let unmapped = PinError::Unmapped { address };
+        let offset = address as usize % PAGE_SIZE;
+        let start = address as usize - offset;
+        let end = offset.checked_add(len).ok_or(unmapped)?;
+        let count = end.div_ceil(PAGE_SIZE);
+        let flags = if write { sys::RS_FOLL_WRITE } else { 0 };
+        // Tearing the address space down is left to a worker.
+        let user = MmWithUser::into_mmput_async(self.0.mmget_not_zero().ok_or(unmapped)?);
+
         let mut pinned = PinnedPages {
-            pages: KVec::with_capacity(count, GFP_KERNEL)?,
+            pages: KVec::from_elem(null_mut(), count, GFP_KERNEL)?,
+            pinned: 0,
             addresses: KVec::with_capacity(count, GFP_KERNEL)?,
-            bytes: first..first + len,
+            bytes: offset..end,
             writable: write,
         };
-        pinned.pages.resize(count, null_mut(), GFP_KERNEL)?;
-        let mut done = 0;
         // A call that stops short does not say why, but the next one does.
-        while done < count {
-            let more = self.pin_pages(start + done * PAGE_SIZE, &mut pinned.pages[done..], write);
-            let Ok(more @ 1..) = more else {
-                pinned.pages.truncate(done);
+        while pinned.pinned < count {
+            let next = start.wrapping_add(pinned.pinned * PAGE_SIZE);
+            match pin_some(&user, next, flags, &mut pinned.pages[pinned.pinned..]) {
+                Ok(more @ 1..) => pinned.pinned += more,
+                Err(ENOMEM | EINTR) => return Err(PinError::Again),
                 // A file system may report a read that a signal cut short as a bad page.
-                let signal = current!().signal_pending().then_some(EINTR);
-                return Err(signal.or(more.err()).unwrap_or(EFAULT));
-            };
-            done += more;
+                _ if current!().signal_pending() => return Err(PinError::Again),
+                _ => {
+                    let address = address.max(next as u64);
+                    return Err(PinError::Unmapped { address });
+                }
+            }
         }
         for &page in &pinned.pages {
             // SAFETY: The page is pinned.
             let address = unsafe { sys::rs_page_address(page) }.addr();
-            pinned.addresses.push_within_capacity(address)?;
+            pinned.addresses.push(address, GFP_KERNEL)?;
         }
         Ok(pinned)
     }
 
     /// Fills `pages` from the front, and returns how many it pinned.
-    fn pin_pages(&self, start: usize, pages: &mut [*mut sys::page], write: bool) -> Result<usize> {
-        // Tearing the address space down is left to a worker.
-        let user = MmWithUser::into_mmput_async(self.0.mmget_not_zero().ok_or(ESRCH)?);
-        let (mm, count, pages) = (user.as_raw().cast(), pages.len(), pages.as_mut_ptr());
-        let flags = if write { sys::RS_FOLL_WRITE } else { 0 };
+    fn fault_in(
+        user: &MmWithUser,
+        start: usize,
+        flags: c_uint,
+        pages: &mut [*mut sys::page],
+    ) -> Result<usize> {
+        let mm = user.as_raw().cast();
         // SAFETY: `user` keeps the address space in use.
         to_result(unsafe { sys::rs_mmap_read_lock_killable(mm) })?;
+        // Only a fault that may release the lock can wait for userfaultfd.
+        let mut is_locked = 1;
+        // SAFETY: The lock is held, and `pages` has room.
+        let pinned = unsafe {
+            let list = pages.as_mut_ptr();
+            sys::pin_user_pages_remote(mm, start, pages.len(), flags, list, &mut is_locked)
+        };
+        if is_locked != 0 {
+            // SAFETY: The call has left the lock held.
+            unsafe { sys::rs_mmap_read_unlock(mm) };
+        }
+        count_or_error(pinned)
+    }
+
+    /// As [`Self::fault_in`], but it stops at a page that is missing.
+    fn find_present(
+        user: &MmWithUser,
+        start: usize,
+        flags: c_uint,
+        pages: &mut [*mut sys::page],
+    ) -> Result<usize> {
+        // Whoever has the lock may be waiting for a fault.
+        let _guard = user.mmap_read_trylock().ok_or(EAGAIN)?;
+        let mm = user.as_raw().cast();
+        let flags = flags | sys::RS_FOLL_NOFAULT;
         // SAFETY: The lock is held, and `pages` has room. With a null `locked` it stays held.
-        let done =
-            unsafe { sys::pin_user_pages_remote(mm, start, count, flags, pages, null_mut()) };
-        // SAFETY: Locked above.
-        unsafe { sys::rs_mmap_read_unlock(mm) };
-        usize::try_from(done).map_err(|_| Error::from_errno(done as c_int))
+        count_or_error(unsafe {
+            let list = pages.as_mut_ptr();
+            sys::pin_user_pages_remote(mm, start, pages.len(), flags, list, null_mut())
+        })
+    }
+}
+
+fn count_or_error(result: c_long) -> Result<usize> {
+    usize::try_from(result).map_err(|_| Error::from_errno(result as c_int))
+}
+
+/// Why pages could not be pinned.
+#[derive(Clone, Copy)]
+pub enum PinError {
+    /// Memory was short or a signal came, which says nothing about the range.
+    Again,
+    /// The process has ended, or has no memory that allows the access.
+    Unmapped {
+        /// The first byte that cannot be reached.
+        address: u64,
+    },
+}
+
+impl From<AllocError> for PinError {
+    fn from(_: AllocError) -> Self {
+        Self::Again
     }
 }
 
@@ -79,9 +150,11 @@ impl AddressSpace {
 ///
 /// # Invariants
 ///
-/// `pages` are pinned (for writing, if `writable`), and `addresses` are those of the first few.
+/// The first `pinned` of `pages` are pinned (for writing, if `writable`), and `addresses` are those
+/// of the first few.
 pub struct PinnedPages {
     pages: KVec<*mut sys::page>,
+    pinned: usize,
     addresses: KVec<usize>,
     bytes: Range<usize>,
     writable: bool,
@@ -90,15 +163,15 @@ pub struct PinnedPages {
 impl PinnedPages {
     /// The pinned bytes.
     pub fn view(&self) -> View<'_> {
-        // SAFETY: The pages stay pinned while `self` is borrowed, and `pin` listed them all.
+        // SAFETY: The pages stay pinned while `self` is borrowed, and `pin_with` listed them all.
         unsafe { View::new(Some(&self.addresses), self.bytes.clone(), self.writable) }
     }
 }
 
 impl Drop for PinnedPages {
     fn drop(&mut self) {
-        let count = self.pages.len();
-        // SAFETY: The pages are pinned by the type invariant.
-        unsafe { sys::unpin_user_pages_dirty_lock(self.pages.as_mut_ptr(), count, self.writable) };
+        let pages = self.pages.as_mut_ptr();
+        // SAFETY: So many pages are pinned, by the type invariant.
+        unsafe { sys::unpin_user_pages_dirty_lock(pages, self.pinned, self.writable) };
     }
 }

@@ -15,6 +15,14 @@ use kernel::types::Opaque;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct NamespaceId(pub(super) usize);
 
+impl NamespaceId {
+    /// That of the calling task.
+    pub fn current() -> Self {
+        // SAFETY: Only a task itself changes its namespaces.
+        Self(unsafe { sys::rs_current_net() }.addr())
+    }
+}
+
 /// Names a device without holding it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Interface {

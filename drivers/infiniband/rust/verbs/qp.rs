@@ -195,7 +195,11 @@ impl<P: Provider> Vtable<P> {
             })?;
             let reserved = queues.as_ref().map(|it| it.reserve(&capacity, dma_lkey));
             reserved.transpose().inspect_err(|_| provider.destroy())?;
-            raw.cap = capacity;
+            raw.cap = Capacity {
+                // The core has made room for these in the send queue, and reads the number again.
+                max_rdma_ctxs: raw.cap.max_rdma_ctxs,
+                ..capacity
+            };
             let data = Data {
                 provider,
                 queues,

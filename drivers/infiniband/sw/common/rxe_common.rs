@@ -16,5 +16,6 @@
 )]
 
 pub mod injection;
+pub mod random;
 pub mod strict;
 pub mod units;

@@ -231,6 +231,8 @@ pub enum Cause {
     },
     /// From the driver: a completion queue of the QP overran.
     CqOverrun,
+    /// From the driver: a completion queue of the QP looks full, as it was polled past its end.
+    CqOvertaken,
     /// From the driver: the source address is no longer this host's.
     SourceAddressGone,
     /// From the driver: the route's MTU is too small for the QP's packets.
@@ -260,7 +262,8 @@ impl Cause {
             Self::BadResponse { .. } => Status::BadResponse,
             Self::PathMtu { .. } => Status::LocalLength,
             Self::Other(_) => Status::Fatal,
-            Self::Receive(_) | Self::Request { .. } | Self::CqOverrun => Status::Flushed,
+            Self::Receive(_) | Self::Request { .. } => Status::Flushed,
+            Self::CqOverrun | Self::CqOvertaken => Status::Flushed,
         }
     }
 }
@@ -325,6 +328,10 @@ impl fmt::Display for Cause {
             Self::CqOverrun => {
                 f.write_str("its completion queue overran; poll it sooner or make it larger")
             }
+            Self::CqOvertaken => f.write_str(
+                "its completion queue was polled past its end, which is a bug of ibv_end_poll in \
+                 the rxe provider of rdma-core before 55; upgrade that, or use ibv_poll_cq",
+            ),
             Self::SourceAddressGone => f.write_str("its source address was removed from the host"),
             Self::PathMtu { needed, available } => write!(
                 f,

@@ -91,6 +91,9 @@ config! {
     neighbour_round_trips: u64 = 4,
     /// A duplicate this long after the last new request suggests that our answers go astray.
     neighbour_duplicate: Nanos = 20 * MS,
+    /// How long a request waits for a page before its sender gets an RNR NAK, which fails a sender
+    /// that has no RNR retries. It is less than `min_timeout`.
+    silent_page_wait: Nanos = 200 * MS,
 
     /// How many packets may overtake a missing one on a path that is known to reorder.
     reorder_packets: u32 = 8,

@@ -34,7 +34,7 @@ counts! {
     OutOfSequence = c"out_of_seq_request",
     /// The peer had no receive posted.
     RnrReceived = c"rcvd_rnr_err",
-    /// No receive was posted, and an RNR NAK was sent.
+    /// No receive was posted, or a page was slow to come, and an RNR NAK was sent.
     RnrSent = c"send_rnr_err",
     /// The peer reported a missing request packet.
     SequenceNakReceived = c"rcvd_seq_err",

@@ -158,8 +158,7 @@ pub trait Queues: Memory {
     /// Reads send request `index`, if it has been posted.
     ///
     /// Indices are asked for in order, and each until it is there. A fault becomes an error
-    /// completion once all earlier requests have completed. The local buffers of a READ or an
-    /// atomic operation should be checked here, before the peer acts on it.
+    /// completion once all earlier requests have completed.
     fn fetch(&mut self, index: u32) -> Option<Result<Request, Fault>>;
 
     /// The transport's storage for request `index`, from when it is fetched until it completes.

@@ -4,6 +4,7 @@
 
 use crate::context::{sooner, Context, Setup, Stop};
 use crate::invariant::{holds, Exact};
+use crate::page_wait::{PageWait, Position, RNR_TIMER};
 use crate::wire::{Extension, Headers, Operation, Service};
 use crate::{pacer::Pacer, requester::Requester, responder::Responder, Attributes, Cause, Changes};
 use crate::{Count, Event, Host, Nanos, Packet, Psn, QpType, Qpn, SendSlot, Stall, State, CONFIG};
@@ -71,6 +72,7 @@ pub struct Qp {
     requester: Requester,
     responder: Responder,
     pacer: Pacer,
+    page_wait: PageWait,
     failure: Option<Cause>,
     /// The event that the present state raises once, when its moment comes.
     pending_event: Option<Event>,
@@ -99,6 +101,7 @@ impl Qp {
             requester: Requester::default(),
             responder: Responder::default(),
             pacer: Pacer::default(),
+            page_wait: PageWait::default(),
             failure: None,
             pending_event: None,
             cnp_due: false,
@@ -226,7 +229,14 @@ impl Qp {
             Service::Uc => self.responder.receive_uc(cx, batch, count),
             Service::Ud | Service::Cnp => self.responder.receive_ud(cx, batch).map(|()| 1),
         };
-        let taken = result.or_else(|stop| self.handle_stop(stop, host).map(|()| 1))?;
+        let taken = match result {
+            Ok(taken) => taken,
+            Err(Stop::Blocked) => {
+                self.hold_arrivals(now, host);
+                return Err(Blocked);
+            }
+            Err(stop) => self.handle_stop(stop, host).map(|()| 1)?,
+        };
         if batch.congested {
             self.handle_ecn_mark(now, headers, host);
         }
@@ -286,6 +296,9 @@ impl Qp {
                 Ok(deadline) => progress.deadline = deadline,
                 Err(stop) => progress.blocked = self.handle_stop(stop, host).is_err(),
             }
+            if progress.blocked {
+                self.hold_arrivals(now, host);
+            }
         }
         if matches!(self.state, State::Rts | State::Sqd) {
             let cx = &mut Context::new(host, &self.setup, &mut self.pacer, now);
@@ -301,6 +314,10 @@ impl Qp {
                 progress.blocked |= self.handle_stop(stop, host).is_err();
             }
         }
+        if progress.blocked {
+            self.requester.timer.discount(self.page_wait.blocked(now));
+        }
+        self.page_wait.advanced(now);
         if self.state == State::Sqd && !self.requester.is_busy() {
             self.raise(Event::SqDrained, host);
         }
@@ -313,6 +330,35 @@ impl Qp {
             progress.more = self.flush(now, budget, host);
         }
         progress
+    }
+
+    /// What the peer has sent must wait for memory.
+    #[cold]
+    fn hold_arrivals<H: Host>(&mut self, now: Nanos, host: &mut H) {
+        if self.setup.kind != QpType::Rc {
+            return;
+        }
+        self.requester.timer.discount(self.page_wait.blocked(now));
+        let position = Position {
+            unanswered_request: self.responder.first_unanswered(host),
+            missing_response: self.requester.unacked,
+        };
+        if self.page_wait.is_nak_due(now, position) {
+            let cx = &mut Context::new(host, &self.setup, &mut self.pacer, now);
+            self.responder
+                .send_rnr_nak(cx, position.unanswered_request, RNR_TIMER);
+        }
+    }
+
+    /// Asks for the ACK of requests that left without asking, and says whether one is on its way.
+    ///
+    /// Entering the error state before it has come would flush requests that have long arrived.
+    pub fn collect_ack<H: Host>(&mut self, now: Nanos, host: &mut H) -> bool {
+        if self.setup.kind != QpType::Rc {
+            return false;
+        }
+        let cx = &mut Context::new(host, &self.setup, &mut self.pacer, now);
+        self.requester.collect_ack(cx)
     }
 
     #[inline]

@@ -27,7 +27,9 @@ pub use stall::{Stall, Wait};
 use crate::context::{sooner, Context, Stop};
 use crate::invariant::{Exact, OrWarn};
 use crate::reorder::{Gap, ReorderSet};
-use crate::{psn::PsnSet, Cause, Count, Host, Nanos, Psn, QpType, SendSlot, Status, WrOpcode};
+use crate::wire::{Extension, Operation};
+use crate::{psn::PsnSet, Cause, Count, Host, Nanos, Psn, QpType};
+use crate::{Range, SendSlot, Status, WrOpcode};
 
 #[derive(Debug, Default)]
 pub(crate) struct Requester {
@@ -63,6 +65,8 @@ pub(crate) struct Requester {
     since_ack_request: u32,
     /// A request that leaves before this time follows the last closely enough to share an ACK.
     share_ack_until: Nanos,
+    /// An ACK that was asked for after its packets had left is expected before this time.
+    late_ack_until: Nanos,
     /// This QP invalidates keys, which waits for the ACK of everything before.
     invalidates: bool,
     pub(crate) window: window::Window,
@@ -110,6 +114,29 @@ impl Requester {
     pub(crate) fn deadline(&self, timeout: u8) -> Option<Nanos> {
         let expiry = self.timer.deadline(timeout)?;
         (self.recovery.rnr_wait_end()).or_else(|| sooner(Some(expiry), self.gap.deadline()))
+    }
+
+    /// Asks for the ACK of packets that left without asking, and says whether one is on its way.
+    pub(crate) fn collect_ack<H: Host>(&mut self, cx: &mut Context<'_, H>) -> bool {
+        if self.in_flight() == 0 || self.recovery.rnr_wait_end().is_some() {
+            return false;
+        }
+        if self.since_ack_request > 0 {
+            self.request_ack(cx);
+        }
+        cx.now < self.late_ack_until
+    }
+
+    /// Draws an ACK for all that has arrived, with an empty duplicate WRITE.
+    ///
+    /// It reads no buffer. A program that has had an answer may have freed those of its requests.
+    fn request_ack<H: Host>(&mut self, cx: &mut Context<'_, H>) {
+        let nothing = Extension::Rdma(Range::default());
+        let mut write = cx.headers(Operation::WriteOnly, self.unacked.previous(), nothing);
+        write.ack_request = true;
+        cx.transmit_empty(&write);
+        self.since_ack_request = 0;
+        self.late_ack_until = cx.now.plus(self.timer.long_silence());
     }
 
     /// A router marked a packet, or the host's own queue dropped one.

@@ -29,6 +29,7 @@ mod host;
 pub mod icrc;
 pub mod invariant;
 mod pacer;
+mod page_wait;
 mod psn;
 mod qp;
 mod reorder;

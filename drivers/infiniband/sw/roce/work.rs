@@ -113,7 +113,7 @@ impl WrOpcode {
 
     /// Whether it uses up one of the peer's receives.
     #[inline]
-    pub(crate) const fn needs_receive(&self) -> bool {
+    pub const fn needs_receive(&self) -> bool {
         matches!(self, Self::Send(_) | Self::Write(Some(_)))
     }
 }

@@ -17,8 +17,8 @@ roce::counts! {
     Deferred = c"ack_deferred",
     /// A packet was dropped because no QP has its number, or none has joined its group.
     NoQp = c"no_qp_drop",
-    /// A packet was dropped because it did not travel between the QP's two addresses, in its
-    /// namespace.
+    /// A packet was dropped because it did not travel in the QP's namespace, or between a connected
+    /// QP's two addresses.
     WrongAddress = c"wrong_address_drop",
     /// A packet was dropped because too many were waiting, or memory was short.
     InboxFull = c"inbox_full_drop",

@@ -6,6 +6,7 @@ use crate::counters::PortCounters;
 use crate::faults::Injector;
 use crate::limits::{ObjectCounts, Quota, DEVICE_PACKET_BYTES};
 use crate::net::Port;
+use crate::numbers::Numbers;
 use kernel::prelude::*;
 use kernel::sync::atomic::Atomic;
 use kernel::sync::{Arc, SetOnce};
@@ -66,6 +67,7 @@ pub(crate) struct Device {
     pub(crate) workqueues: Arc<Workqueues>,
     /// Packets between its own QPs skip the network.
     pub(crate) has_loopback: bool,
+    pub(crate) numbers: Numbers,
     pub(crate) objects: ObjectCounts,
     /// The memory of received packets that QPs hold.
     pub(crate) packet_bytes: Quota<DEVICE_PACKET_BYTES>,
@@ -84,11 +86,13 @@ impl Device {
         handle: Handle,
         workqueues: Arc<Workqueues>,
         has_loopback: bool,
+        numbers: Numbers,
     ) -> Result<Arc<Self>> {
         let device = try_pin_init!(Self {
             handle,
             workqueues,
             has_loopback,
+            numbers,
             objects: ObjectCounts::default(),
             packet_bytes: Quota::default(),
             counters: PortCounters::new()?,

@@ -23,7 +23,7 @@ use host::{Injection, QpHost};
 use kernel::prelude::*;
 use kernel::sync::Arc;
 use rdma::verbs::qp::Attributes;
-use roce::{Blocked, Cause, Changes, Mtu, Nanos, Progress, ResponderResource, State};
+use roce::{Blocked, Changes, Mtu, Nanos, Progress, ResponderResource, State};
 
 /// News for a QP, as a bit.
 #[derive(Clone, Copy)]
@@ -48,7 +48,7 @@ pub(crate) struct Step<'a> {
 pub(crate) struct Resources {
     pub(crate) queues: QpQueues,
     pub(crate) responder: KVec<ResponderResource>,
-    memory: QpMemory,
+    pub(crate) memory: QpMemory,
     reorder: ReorderBuffer,
     events: Arc<PendingEvents>,
     clocks: WaitClocks,
@@ -139,6 +139,9 @@ impl Engine {
         }
         left.more |= host.finish(transport);
         host.set_blocked(left.blocked);
+        if transport.state() == State::Error {
+            left.deadline = left.deadline.or(host.next_flush());
+        }
         (left, host.traffic)
     }
 
@@ -184,9 +187,20 @@ impl Engine {
         }
     }
 
+    /// As [`roce::Qp::collect_ack`].
+    pub(crate) fn collect_ack(&mut self, step: Step<'_>) -> bool {
+        let now = step.now;
+        let counters = &step.inbox.device.counters;
+        let counters = counters.for_qp(self.bound_counters.as_deref());
+        let transport = &mut self.transport;
+        let mut host = QpHost::new(step, transport, &mut self.resources, &self.link, &counters);
+        let is_coming = transport.collect_ack(now, &mut host);
+        host.finish(transport);
+        is_coming
+    }
+
     /// Shows strict mode what has been posted, and says whether there is more.
     pub(crate) fn inspect(&mut self, now: Nanos) -> bool {
-        self.resources.memory.may_sleep = false;
         self.resources.strictly(&self.link, now, |it| it.inspect()) == Some(true)
     }
 
@@ -216,7 +230,7 @@ fn handle_signals(transport: &mut roce::Qp, host: &mut QpHost<'_>, signals: u32)
         transport.path_changed();
     }
     if signals & Signal::CqOverrun as u32 != 0 {
-        transport.fail(Cause::CqOverrun, host);
+        transport.fail(host.overrun_cause(), host);
     }
     // Datagrams have the port's MTU, which follows the network device.
     if host.link.is_datagram() && transport.attributes().mtu.bytes() != host.device.mtu() {
@@ -255,7 +269,7 @@ fn receive_batch<'h, 'b: 'h>(
     host: &mut QpHost<'h>,
     batch: Batch<'b>,
 ) -> Result<(), Batch<'b>> {
-    if !host.link.is_from_peer(&batch) {
+    if !host.link.accepts(&batch, host.device) {
         host.counters
             .add(Count::WrongAddress, batch.packets().into());
         return Ok(());

@@ -27,7 +27,7 @@ use crate::memory::{Gather, PdId};
 use crate::net::{GsoBatch, TxError};
 use core::fmt::{self, Display, Formatter};
 use kernel::sync::{Arc, SetOnce};
-use rdma::net::SendBuffer;
+use rdma::net::{NamespaceId, SendBuffer};
 use rdma::sync::IdTable;
 use roce::wire::Headers;
 use roce::{Fault, QpType, Qpn, Reason, Unsent};
@@ -38,17 +38,25 @@ pub(crate) struct QpLink {
     pub(crate) qp_type: QpType,
     /// The other end of a connection.
     pub(crate) peer: Option<Destination>,
+    /// That of the process which made the QP. A kernel consumer may serve all namespaces.
+    namespace: Option<NamespaceId>,
     handles: Arc<IdTable<AddressHandle>>,
     /// Made for the first packet that no window holds back.
     send_buffer: SetOnce<SendBuffer>,
 }
 
 impl QpLink {
-    pub(crate) fn new(qpn: Qpn, qp_type: QpType, handles: Arc<IdTable<AddressHandle>>) -> Self {
+    pub(crate) fn new(
+        qpn: Qpn,
+        qp_type: QpType,
+        namespace: Option<NamespaceId>,
+        handles: Arc<IdTable<AddressHandle>>,
+    ) -> Self {
         Self {
             qpn,
             qp_type,
             peer: None,
+            namespace,
             handles,
             send_buffer: SetOnce::new(),
         }
@@ -59,14 +67,18 @@ impl QpLink {
         matches!(self.qp_type, QpType::Ud | QpType::Gsi)
     }
 
-    /// A connected QP takes packets only between its own two addresses, which another namespace
-    /// may have too.
+    /// Whether the QP may have packets with the addresses and the namespace of `batch`.
     #[inline]
-    pub(crate) fn is_from_peer(&self, batch: &Batch<'_>) -> bool {
-        self.peer.as_ref().is_none_or(|peer| {
-            batch.addresses() == (peer.vector.destination, peer.vector.source)
-                && peer.path.shares_namespace_with(batch.interface())
-        })
+    pub(crate) fn accepts(&self, batch: &Batch<'_>, device: &Device) -> bool {
+        if let Some(peer) = &self.peer {
+            // Another namespace may have the same two addresses.
+            return batch.addresses() == (peer.vector.destination, peer.vector.source)
+                && peer.path.shares_namespace_with(batch.interface());
+        }
+        match (self.namespace, device.port()) {
+            (Some(namespace), Ok(port)) => port.delivers_to(namespace, batch.interface()),
+            _ => true,
+        }
     }
 
     /// Where a datagram with `operand` goes, from a QP of `pd`.

@@ -4,10 +4,12 @@
 
 mod gather;
 mod mkey;
+mod pager;
 mod qp;
 
 pub(crate) use gather::{Gather, Origin};
 pub(crate) use mkey::{KeyKind, Mkey};
+pub(crate) use pager::Pager;
 pub(crate) use qp::QpMemory;
 
 use crate::device::Device;

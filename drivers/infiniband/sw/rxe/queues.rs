@@ -17,7 +17,7 @@ use cq::to_kernel;
 use kernel::prelude::*;
 use kernel::sync::Arc;
 use rdma::verbs::{cq::Sender, Buffers, Outstanding};
-use roce::Fault;
+use roce::{Cause, Fault};
 
 /// One QP's end of its queues.
 pub(crate) struct QpQueues {
@@ -106,6 +106,15 @@ impl QpQueues {
     #[inline]
     pub(crate) fn notify(&mut self, mut fail: impl FnMut(u32)) -> bool {
         self.receive_cq.notify(&mut fail) | self.send_cq.notify(&mut fail)
+    }
+
+    /// Why a completion found no room.
+    pub(crate) fn overrun_cause(&self) -> Cause {
+        if self.send_cq.occupancy().is_overtaken || self.receive_cq.occupancy().is_overtaken {
+            Cause::CqOvertaken
+        } else {
+            Cause::CqOverrun
+        }
     }
 
     /// Makes the next [`Self::notify`] act as if the send CQ had overrun.

@@ -26,6 +26,7 @@ mod limits;
 mod link;
 mod memory;
 mod net;
+mod numbers;
 mod queues;
 mod scheduler;
 mod trace;
@@ -50,6 +51,7 @@ rdma::module_parameters! {
     trains: bool = true, "Send packets in batches, by UDP segmentation offload (default: Y)";
     loopback: bool = true, "Let a device's packets to itself skip the IP stack (default: Y)";
     strict: bool = false, "Make new devices report the mistakes of programs (default: N)";
+    repeatable_keys: bool = false, "Give out the same keys in every run, which anybody can guess (default: N)";
 }
 
 /// The `fw_ver` of sysfs.
@@ -93,6 +95,7 @@ impl kernel::Module for Ferroce {
             network: net::Network::new(parameters::trains.value())?,
             workqueues: Arc::new(Workqueues::new()?, GFP_KERNEL)?,
             has_loopback: parameters::loopback.value(),
+            has_repeatable_keys: parameters::repeatable_keys.value(),
             is_strict: parameters::strict.value(),
             targets: Targets::new()?,
             connections: checks::Connections::new()?,

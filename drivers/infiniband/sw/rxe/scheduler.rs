@@ -78,6 +78,8 @@ pub(crate) struct QpTask {
     state: Atomic<u32>,
     /// A hint that the owner is a softirq which a doorbell [should wait for](policy::expects_reply).
     expects_reply: Atomic<bool>,
+    /// A fault worker has let go of the QP to wait for pages, and will run it afterwards.
+    is_paging_in: Atomic<bool>,
     /// When the QP must next run, and when its timer fires.
     deadline: Atomic<Nanos>,
     expiry: Atomic<Nanos>,
@@ -123,6 +125,7 @@ impl QpTask {
             number,
             state: Atomic::new(State::Reset as u32),
             expects_reply: Atomic::new(false),
+            is_paging_in: Atomic::new(false),
             deadline: Atomic::new(timer::NEVER),
             expiry: Atomic::new(timer::NEVER),
             handed_over: Atomic::new(timer::NEVER),

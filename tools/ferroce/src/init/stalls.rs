@@ -52,7 +52,6 @@ fn in_words(wait: &str) -> &str {
         "page_fault" => "a page fault",
         "tx_queue" => "room in its host's transmit queue",
         "modify_qp" => "ibv_modify_qp() to make it ready",
-        "doorbell" => "a posted send, to flush the receives that came after its failure",
         "cpu" => "a CPU",
         "message" => "a message",
         "window" => "the congestion window",

@@ -44,6 +44,7 @@ fn pending(change: impl FnOnce(&mut Pending)) -> Pending {
             is_lossy: false,
         },
         is_stream: false,
+        is_paging_in: false,
     };
     change(&mut pending);
     pending
@@ -74,6 +75,7 @@ fn situations() -> impl Iterator<Item = (Budget, Pending, Decision)> {
             pending.flight.window = random.pick(&[4, 64, 512]);
             pending.flight.is_lossy = random.chance(0.3);
             pending.is_stream = random.chance(0.3);
+            pending.is_paging_in = random.chance(0.2);
         });
         (budget, pending, decide(&budget, &pending))
     })
@@ -198,6 +200,7 @@ fn only_a_fault_worker_waits_for_memory() {
     for (budget, pending, decision) in situations() {
         let expected = (pending.left.blocked).then_some(match budget.caller {
             FaultWorker => BackOff,
+            _ if pending.is_paging_in => BackOff,
             _ => WakeFaultWorker,
         });
         assert_eq!(

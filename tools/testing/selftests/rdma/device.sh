@@ -84,6 +84,29 @@ exclusive_mode() {
 	pingpong 6 ibv_rc_pingpong -c -n 10
 }
 
+# numbers_after_loading [PARAMETER=VALUE]
+numbers_after_loading() {
+	load_driver "$@"
+	rdma link add rxe_a type rxe netdev veth_a
+	rdma link add rxe_b type rxe netdev veth_b
+	numbers | xargs
+}
+
+qp_numbers_and_keys() {
+	local first qp_a key_a qp_b key_b
+
+	first_namespace_hosts
+	ip_on init "link set veth_a address 02:00:00:00:00:01" "link set veth_b address 02:00:00:00:00:02"
+	defer load_driver
+	first=$(numbers_after_loading repeatable_keys=1)
+	read -r qp_a key_a qp_b key_b <<<"$first"
+	expect_eq "the first QPs" "$qp_a $qp_b" "17 1017"
+	((key_a != key_b))
+	expect_eq "the next run's numbers" "$(numbers_after_loading repeatable_keys=1)" "$first"
+	[[ $(numbers_after_loading) != "$(numbers_after_loading)" ]]
+}
+
+test_case "QP numbers and keys" qp_numbers_and_keys
 test_case "exclusive namespace mode" exclusive_mode
 two_hosts
 test_case "sysfs files" files

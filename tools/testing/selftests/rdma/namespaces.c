@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* A connected QP takes no packet from another namespace. Host a reaches the first tenant. */
+/* A QP takes no packet from another namespace. Host a reaches the first tenant. */
 #include "support/cases.h"
 
 #define LENGTH 1000
@@ -56,6 +56,29 @@ static void check_only_first_is_reached(struct host *from, enum ibv_qp_type type
 		EXPECT_WC(p.a->send_cq, RETRY_EXC_ERR, 0);
 	CHECK(stays_empty(p.b->recv_cq));
 	CHECK_EQ(side_state(p.b), IBV_QPS_RTS);
+}
+
+static void check_only_first_gets_datagrams(struct host *from)
+{
+	struct options options = OPTIONS(.type = IBV_QPT_UD);
+	struct host *second = tenant("RDMA_SECOND");
+	long long dropped = host_counter(second, "wrong_address_drop");
+	struct pair p = pair_join(side_create(from, options),
+				  side_create(tenant("RDMA_FIRST"), options));
+
+	exchange(p.a, p.b, LENGTH);
+
+	p = pair_join(side_create(from, options), side_create(second, options));
+	RECEIVE(p.b, .length = GRH_SIZE + LENGTH);
+	RUN(p.a, SUCCESS, SEND, .length = LENGTH);
+	WAIT_FOR(host_counter(second, "wrong_address_drop") > dropped);
+	CHECK(stays_empty(p.b->recv_cq));
+}
+
+TEST(datagrams)
+{
+	check_only_first_gets_datagrams(tenant("RDMA_FIRST"));
+	check_only_first_gets_datagrams(host_a());
 }
 
 TEST(within_the_device)

@@ -261,15 +261,13 @@ TEST(modify_qp)
 	CHECK_EQ(number("sq_used"), 1);
 }
 
-TEST(a_doorbell_to_flush_receives)
+TEST(nothing_after_a_failure)
 {
 	struct pair p = PAIR();
 
 	RUN(p.a, LOC_PROT_ERR, SEND, .length = 8, .lkey = 0xbad);
 	expect_idle(p.a);
 	RECEIVE(p.a, .length = 8, .id = 1);
-	await(p.a->host, p.a->qp->qp_num, "doorbell");
-	RUN(p.a, WR_FLUSH_ERR, SEND, .length = 8);
 	EXPECT_WC(p.a->recv_cq, WR_FLUSH_ERR, 1);
 	expect_idle(p.a);
 }

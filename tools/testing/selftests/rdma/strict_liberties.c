@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* What strict mode does that is no report, and what it must not break. */
+#include <netinet/in.h>
+#include <rdma/rdma_user_rxe.h>
 #include <sys/wait.h>
 
 #include "support/cases.h"
@@ -168,6 +170,76 @@ TEST(buffers_are_read_after_the_post)
 	CHECK(!peer_gets_changed_bytes());
 }
 
+/* Half of a QP's first delay. */
+#define LATE_US 5000
+
+/* Whether a message fails or is lost, though its receive is posted within the delay. */
+static bool misses_late_receive(struct options options)
+{
+	struct pair p = pair_connect(options);
+	struct ibv_wc wc;
+
+	/* This one is delayed, and must not hold the next back. */
+	RECEIVE(p.b, .length = 100);
+	POST(p.a, SEND, .length = 8, .unsignaled = true);
+	POST(p.a, SEND, .length = 8);
+	usleep(LATE_US);
+	RECEIVE(p.b, .length = 100);
+	EXPECT_WC(p.b->recv_cq, SUCCESS, 0);
+	return !poll_within(p.b->recv_cq, &wc, QUIET_MS);
+}
+
+static bool rc_misses_late_receive(void)
+{
+	return misses_late_receive(OPTIONS(.rnr_retry = 0));
+}
+
+static bool uc_misses_late_receive(void)
+{
+	return misses_late_receive(OPTIONS(.type = IBV_QPT_UC));
+}
+
+static bool ud_misses_late_receive(void)
+{
+	return misses_late_receive(OPTIONS(.type = IBV_QPT_UD));
+}
+
+static bool misses_late_connection(void)
+{
+	struct pair p = pair_introduce(OPTIONS(.type = IBV_QPT_UC));
+
+	side_connect(p.a, side_card(p.b));
+	p.a->buffer[0] = 1;
+	POST(p.a, RDMA_WRITE, .length = 8);
+	usleep(LATE_US);
+	side_connect(p.b, side_card(p.a));
+	EXPECT_WC(p.a->send_cq, SUCCESS, 0);
+	usleep(1000 * QUIET_MS);
+	return !p.b->buffer[0];
+}
+
+static bool misses_late_arming(void)
+{
+	struct pair p = PAIR(.channel = true);
+
+	RECEIVE(p.b, .length = 8);
+	POST(p.a, SEND, .length = 8);
+	usleep(LATE_US);
+	CHECK_EQ(ibv_req_notify_cq(p.b->recv_cq, 0), 0);
+	EXPECT_WC(p.a->send_cq, SUCCESS, 0);
+	return !readable(p.b->channel->fd, QUIET_MS);
+}
+
+TEST(a_delay_gives_a_late_receiver_no_time)
+{
+	strict_set_both("on");
+	CHECK(ever(rc_misses_late_receive));
+	CHECK(ever(uc_misses_late_receive));
+	CHECK(ever(ud_misses_late_receive));
+	CHECK(ever(misses_late_connection));
+	CHECK(ever(misses_late_arming));
+}
+
 TEST(a_delayed_request_goes_before_its_qp_does)
 {
 	struct pair p;
@@ -319,6 +391,52 @@ TEST(every_failure_is_logged)
 		side_reconnect(p.a, p.a->peer);
 	}
 	CHECK_EQ(log_lines("failed: bad send request: key 0xabcdef"), failures);
+}
+
+/* Does to a CQ's ring what ibv_end_poll() does in rdma-core before 55. */
+static void poll_past_the_end(void *mapping)
+{
+	struct rxe_queue_buf *ring = mapping;
+
+	ring->consumer_index = (ring->producer_index + 1) & ring->index_mask;
+}
+
+/* The one mapping of an RDMA device that this process has. */
+static void *only_ring(void)
+{
+	FILE *maps = fopen("/proc/self/maps", "r");
+	void *start = NULL;
+	char line[512];
+
+	CHECK(maps);
+	while (!start && fgets(line, sizeof(line), maps))
+		if (strstr(line, "uverbs"))
+			CHECK_EQ(sscanf(line, "%p", &start), 1);
+	fclose(maps);
+	CHECK(start);
+	return start;
+}
+
+TEST(a_provider_that_polls_too_far_is_named)
+{
+	struct side model = { .host = host_a(), .options = OPTIONS() }, *a;
+	long long overflows;
+	void *ring;
+
+	strict_set_both("on");
+	overflows = strict_count("cq-overflow");
+	model.send_cq = ibv_create_cq(host_a()->context, 16, NULL, NULL, 0);
+	model.recv_cq = model.send_cq;
+	ring = only_ring();
+	model.mr = new_region(host_a()->pd, PAGE, FULL_ACCESS);
+	model.buffer = model.mr->addr;
+	a = pair_join(side_sibling(&model), side_create(host_b(), OPTIONS())).a;
+
+	RUN(a, SUCCESS, RDMA_WRITE, .length = 8);
+	poll_past_the_end(ring);
+	POST(a, RDMA_WRITE, .length = 8);
+	WAIT_FOR(log_lines("polled past its end.*rdma-core before 55") == 1);
+	CHECK_EQ(strict_count("cq-overflow"), overflows);
 }
 
 TEST_HARNESS_MAIN

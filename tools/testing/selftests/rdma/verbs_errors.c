@@ -123,6 +123,19 @@ TEST(read_into_a_read_only_region)
 	CHECK(all_zero(p.a->buffer, 8));
 }
 
+TEST(a_request_that_fills_a_bad_buffer_reaches_the_peer_first)
+{
+	struct pair p = PAIR();
+
+	RUN(p.a, LOC_PROT_ERR, ATOMIC_FETCH_AND_ADD, .length = 8, .value = 7,
+	    .lkey = foreign_region(p.a)->lkey);
+	CHECK_EQ(*word_at(p.b, 0), 7);
+
+	p = PAIR();
+	RUN(p.a, REM_ACCESS_ERR, RDMA_READ, .length = 8, .lkey = foreign_region(p.a)->lkey,
+	    .rkey = foreign_region(p.b)->rkey);
+}
+
 static void expect_receive_error(struct pair p, struct work receive_work,
 				 enum ibv_wc_status at_receiver, enum ibv_wc_status at_sender)
 {

@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 /* On-demand paging. */
+#include <fcntl.h>
+#include <linux/userfaultfd.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 
 #include "support/cases.h"
 #include "support/command.h"
@@ -106,6 +110,81 @@ TEST(inaccessible_memory_is_an_error)
 	p = PAIR(PAGED);
 	CHECK(!munmap(p.a->buffer, PAGE));
 	RUN(p.a, LOC_PROT_ERR, RDMA_WRITE, .length = 8);
+}
+
+TEST(a_hole_fails_the_request_at_the_hole)
+{
+	struct pair p = PAIR(PAGED);
+
+	CHECK(!munmap(p.b->buffer + 3 * PAGE, PAGE));
+	pattern_fill(p.a->buffer, LENGTH, 1);
+	RUN(p.a, REM_ACCESS_ERR, RDMA_WRITE, .length = LENGTH);
+	CHECK_PATTERN(p.b->buffer, 3 * PAGE, 1);
+}
+
+/* Faults on the buffer of @side now wait until the result is closed. */
+static int hold_pages(const struct side *side)
+{
+	struct uffdio_api api = { .api = UFFD_API };
+	struct uffdio_register range = {
+		.range = { (uintptr_t)side->buffer, side->options.size },
+		.mode = UFFDIO_REGISTER_MODE_MISSING,
+	};
+	int fd = syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK);
+
+	CHECK(fd >= 0 && !ioctl(fd, UFFDIO_API, &api) && !ioctl(fd, UFFDIO_REGISTER, &range));
+	return fd;
+}
+
+/* These connections give up after 540 ms of silence. */
+#define IMPATIENT PAGED, .timeout = 16, .retry = 1
+#define SLOW_FAULT_MS 1500
+
+TEST(slow_faults_fail_neither_side)
+{
+	struct {
+		enum ibv_wr_opcode opcode;
+		bool is_local;
+		struct pair p;
+		int held;
+	} cases[] = {
+		{ .opcode = IBV_WR_SEND },
+		{ .opcode = IBV_WR_RDMA_WRITE },
+		{ .opcode = IBV_WR_RDMA_READ },
+		{ .opcode = IBV_WR_SEND, .is_local = true },
+		{ .opcode = IBV_WR_RDMA_READ, .is_local = true },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+		struct pair p = PAIR(IMPATIENT);
+
+		cases[i].p = p;
+		cases[i].held = hold_pages(cases[i].is_local ? p.a : p.b);
+		RECEIVE(p.b, .length = LENGTH);
+		post(p.a, (struct work){ .opcode = cases[i].opcode, .length = LENGTH });
+		CHECK(readable(cases[i].held, PATIENCE_MS));
+	}
+	usleep(1000 * SLOW_FAULT_MS);
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+		struct pair p = cases[i].p;
+		struct ibv_wc wc;
+
+		CHECK_EQ(ibv_poll_cq(p.a->send_cq, 1, &wc), 0);
+		close(cases[i].held);
+		EXPECT_WC(p.a->send_cq, SUCCESS, 0);
+		exchange(p.b, p.a, LENGTH);
+	}
+}
+
+TEST(a_qp_that_waits_for_a_page_can_be_destroyed)
+{
+	struct pair p = PAIR(PAGED);
+	int held = hold_pages(p.b);
+
+	POST(p.a, RDMA_WRITE, .length = 8);
+	CHECK(readable(held, PATIENCE_MS));
+	CHECK_EQ(ibv_destroy_qp(p.b->qp), 0);
+	CHECK_EQ(ibv_dereg_mr(p.b->mr), 0);
 }
 
 static void use_whole_address_space(struct side *side, struct side *peer)

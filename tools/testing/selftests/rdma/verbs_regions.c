@@ -25,6 +25,17 @@ TEST(region_at_another_address)
 	RUN(p.a, REM_ACCESS_ERR, RDMA_WRITE, .remote = -1, .length = 1);
 }
 
+TEST(empty_region_covers_nothing)
+{
+	struct pair p = PAIR();
+	struct ibv_mr *mr = ibv_reg_mr(host_b()->pd, p.b->buffer, 0, FULL_ACCESS);
+
+	CHECK(mr);
+	RUN(p.a, SUCCESS, RDMA_WRITE, .rkey = mr->rkey);
+	RUN(p.a, REM_ACCESS_ERR, RDMA_WRITE, .length = 1, .rkey = mr->rkey);
+	CHECK_EQ(ibv_dereg_mr(mr), 0);
+}
+
 TEST(deregistered_region_is_closed)
 {
 	struct pair p = PAIR();

@@ -159,6 +159,55 @@ TEST(error_flushes_both_queues_in_order)
 	RUN(p.a, WR_FLUSH_ERR, SEND, .id = 8);
 }
 
+TEST(error_flushes_receives_that_are_posted_later)
+{
+	struct pair p = PAIR();
+
+	side_move(p.a, IBV_QPS_ERR);
+	for (int i = 0; i < 3; i++) {
+		RECEIVE(p.a, .id = i, .length = 8);
+		EXPECT_WC(p.a->recv_cq, WR_FLUSH_ERR, i);
+		CHECK(stays_empty(p.a->recv_cq));
+	}
+}
+
+/* Sends that follow one another closely ask for no ACK, and so have none when this returns. */
+static struct pair deliver_unsignaled_sends(void)
+{
+	struct pair p = PAIR(.depth = 64);
+
+	for (int i = 0; i < 20; i++)
+		RECEIVE(p.b, .id = i, .length = 8);
+	/* Its ACK tells the sender of the receives. */
+	RUN(p.a, SUCCESS, RDMA_WRITE, .length = 8);
+	for (int i = 0; i < 20; i++)
+		POST(p.a, SEND, .length = 8, .unsignaled = true);
+	for (int i = 0; i < 20; i++)
+		EXPECT_WC(p.b->recv_cq, SUCCESS, i);
+	return p;
+}
+
+TEST(error_flushes_no_send_that_has_arrived)
+{
+	for (int round = 0; round < 5; round++) {
+		struct pair p = deliver_unsignaled_sends();
+
+		side_move(p.a, IBV_QPS_ERR);
+		CHECK(stays_empty(p.a->send_cq));
+	}
+}
+
+TEST(a_send_that_has_arrived_needs_its_region_no_more)
+{
+	for (int round = 0; round < 5; round++) {
+		struct pair p = deliver_unsignaled_sends();
+
+		CHECK_EQ(ibv_dereg_mr(p.a->mr), 0);
+		CHECK(stays_empty(p.a->send_cq));
+		CHECK_EQ(side_state(p.a), IBV_QPS_RTS);
+	}
+}
+
 TEST(reset_forgets_its_work_and_connects_again)
 {
 	struct pair p = PAIR();

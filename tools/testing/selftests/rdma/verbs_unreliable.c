@@ -169,6 +169,9 @@ TEST(ud_multicast_reaches_each_attached_qp_once)
 	multicast(sender, sides, 0b111);
 	CHECK_EQ(ibv_detach_mcast(sides[0]->qp, &group, 0), 0);
 	multicast(sender, sides, 0b110);
+
+	sender->peer.qpn = sides[1]->qp->qp_num;
+	multicast(sender, sides, 0);
 }
 
 TEST_HARNESS_MAIN

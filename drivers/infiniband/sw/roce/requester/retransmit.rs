@@ -5,8 +5,7 @@
 use super::recovery::{Action, Retry, Trigger};
 use super::{packets, timer::Expiry, Requester};
 use crate::context::{Context, Stop};
-use crate::wire::{Extension, Operation};
-use crate::{invariant::Exact, Cause, Count, Host, Psn, Range, SendSlot, WrOpcode, CONFIG};
+use crate::{invariant::Exact, Cause, Count, Host, Psn, SendSlot, WrOpcode, CONFIG};
 
 /// What is left to send again. No new packet goes before it.
 #[derive(Clone, Copy, Debug)]
@@ -143,16 +142,16 @@ impl Requester {
         let mut opcode_at = |psn| Some(self.locate(cx.host, psn, self.head)?.1.request.opcode);
         let (first, last) = (opcode_at(self.unacked), opcode_at(newest));
         let reads = [first, last].iter().flatten().any(WrOpcode::is_rd_atomic);
+        if earlier == 0 && no_loss && self.since_ack_request > 0 {
+            return self.request_ack(cx);
+        }
         if earlier == 0 && no_loss && !reads {
             // Whatever the answer, it cannot be mistaken for a loss that did not happen.
             return self.queue_resend(newest, self.next);
         }
         let is_flush = matches!(first, Some(WrOpcode::Flush(_)));
         if CONFIG.probe_flush_with_write && earlier > 0 && is_flush {
-            let nothing = Extension::Rdma(Range::default());
-            let mut write = cx.headers(Operation::WriteOnly, self.unacked.previous(), nothing);
-            write.ack_request = true;
-            cx.transmit_empty(&write);
+            self.request_ack(cx);
         }
         self.retry(cx, Trigger::Probe, self.missing_responses().max(1));
     }

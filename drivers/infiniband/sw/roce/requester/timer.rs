@@ -66,9 +66,21 @@ impl Timer {
         now.saturating_sub(since)
     }
 
-    pub(super) fn doubts_neighbour(&self, now: Nanos) -> bool {
+    /// A silence that is longer than a peer which is there would keep.
+    pub(super) fn long_silence(&self) -> Nanos {
         let round_trips = self.rtt.times(CONFIG.neighbour_round_trips);
-        self.silence(now) >= round_trips.max(CONFIG.neighbour_silence)
+        round_trips.max(CONFIG.neighbour_silence)
+    }
+
+    pub(super) fn doubts_neighbour(&self, now: Nanos) -> bool {
+        self.silence(now) >= self.long_silence()
+    }
+
+    /// Leaves `time` out of the wait for a timeout, since the peer is not to blame for it.
+    pub(crate) fn discount(&mut self, time: Nanos) {
+        if let State::Running { timeout, .. } = &mut self.state {
+            timeout.since = timeout.since.plus(time);
+        }
     }
 
     #[inline]

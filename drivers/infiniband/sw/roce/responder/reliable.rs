@@ -189,6 +189,16 @@ impl Responder {
         })
     }
 
+    /// The first PSN that has been neither executed nor, if it needs a response, answered.
+    pub(crate) fn first_unanswered<H: Host>(&self, host: &mut H) -> Psn {
+        self.responses.first_unsent(host).unwrap_or(self.expected)
+    }
+
+    pub(crate) fn send_rnr_nak<H: Host>(&self, cx: &mut Context<'_, H>, psn: Psn, wait: RnrTimer) {
+        cx.host.count(Count::RnrSent);
+        self.send_nak(cx, psn, Syndrome::RnrNak(wait));
+    }
+
     fn send_nak<H: Host>(&self, cx: &mut Context<'_, H>, psn: Psn, syndrome: Syndrome) {
         let aeth = Extension::Ack(Aeth::new(syndrome, self.msn));
         cx.transmit_empty(&cx.headers(Operation::Acknowledge, psn, aeth));
@@ -264,9 +274,8 @@ impl Responder {
         match self.naks.poll(cx.now, self.expected, &self.reordered) {
             Some(Retryable::Rnr) => {
                 self.acks.covered_by_nak();
-                cx.host.count(Count::RnrSent);
                 let timer = RnrTimer::new(cx.setup.attributes.min_rnr_timer);
-                self.send_nak(cx, self.expected, Syndrome::RnrNak(timer));
+                self.send_rnr_nak(cx, self.expected, timer);
             }
             Some(Retryable::Sequence) => {
                 self.acks.covered_by_nak();

@@ -49,6 +49,19 @@ impl Responses {
         ring.get_mut(position & ring.len().minus(1)).or_warn()
     }
 
+    /// The PSN of the next response to send, if any is left.
+    pub(super) fn first_unsent<H: Host>(&self, host: &mut H) -> Option<Psn> {
+        if self.replays > 0 {
+            let entry = self.entry(host, self.replays)?;
+            return Some(entry.psn.plus(entry.replay.next));
+        }
+        if self.unsent == 0 {
+            return None;
+        }
+        let sent = self.cursor.map_or(0, |cursor| cursor.next);
+        Some(self.entry(host, self.unsent)?.psn.plus(sent))
+    }
+
     /// Queues a response in place of the oldest, and returns how many PSNs it takes.
     pub(super) fn push<H: Host>(
         &mut self,

@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The connected QPs in strict mode, of all devices.
+//! The QPs in strict mode that can receive, of all devices.
 //!
 //! No packet tells a QP how its peer was set up. But in a test, both are often in one kernel.
 
 use crate::memory::MkeyTable;
+use crate::queues::{Cq, ReceiveQueue};
 use core::net::Ipv6Addr;
 use kernel::prelude::*;
 use kernel::rbtree::RBTree;
@@ -12,27 +13,51 @@ use kernel::sync::Arc;
 use rdma::{new_bh_lock, sync::BhLock};
 use roce::invariant::{Exact, OrWarn};
 
-/// The GID and number of a QP, and those of its peer.
-pub(super) type Ends = [(Ipv6Addr, u32); 2];
+/// One end of a connection.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct End {
+    pub(super) gid: Ipv6Addr,
+    pub(super) qpn: u32,
+}
+
+/// What a QP is found by.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Address {
+    Connected {
+        local: End,
+        remote: End,
+    },
+    /// A datagram QP has no GID of its own.
+    Datagram {
+        qpn: u32,
+    },
+}
 
 /// What a QP's peer has to agree with.
 pub(super) struct Responder {
     pub(super) mtu: u32,
     pub(super) max_dest_rd_atomic: u8,
     pub(super) keys: Arc<MkeyTable>,
+    pub(super) receives: Arc<ReceiveQueue>,
+    pub(super) receive_cq: Arc<Cq>,
+}
+
+enum Entry {
+    Unique(Responder),
+    /// So many QPs have the address, as they may in different namespaces.
+    Ambiguous(u32),
 }
 
 #[pin_data]
 pub(crate) struct Connections {
-    /// How many QPs have these ends, and the only one. Namespaces may use the same addresses.
     #[pin]
-    qps: BhLock<RBTree<Ends, (u32, Option<Responder>)>>,
+    qps: BhLock<RBTree<Address, Entry>>,
 }
 
 /// Keeps a QP listed.
 pub(super) struct Listing {
     connections: Arc<Connections>,
-    ends: Ends,
+    address: Address,
 }
 
 impl Connections {
@@ -42,32 +67,53 @@ impl Connections {
     }
 
     /// Lists a QP, unless memory is short.
-    pub(super) fn list(self: &Arc<Self>, ends: Ends, responder: Responder) -> Option<Listing> {
-        let (mut qps, flags) = (self.qps.lock(), GFP_ATOMIC | __GFP_NOWARN);
-        match qps.get_mut(&ends) {
-            Some(entry) => *entry = (entry.0.plus(1), None),
-            None => drop((qps.try_create_and_insert(ends, (1, Some(responder)), flags)).ok()?),
+    pub(super) fn list(self: &Arc<Self>, address: Address, qp: Responder) -> Option<Listing> {
+        let mut qps = self.qps.lock();
+        match qps.get_mut(&address) {
+            Some(Entry::Ambiguous(count)) => *count = count.plus(1),
+            Some(entry) => *entry = Entry::Ambiguous(2),
+            None => {
+                let flags = GFP_ATOMIC | __GFP_NOWARN;
+                qps.try_create_and_insert(address, Entry::Unique(qp), flags)
+                    .ok()?;
+            }
         }
-        let connections = self.clone();
-        Some(Listing { connections, ends })
+        Some(Listing {
+            connections: self.clone(),
+            address,
+        })
+    }
+
+    /// Asks the QP at `address`, if there is exactly one.
+    pub(super) fn ask<R>(&self, address: Address, ask: impl FnOnce(&Responder) -> R) -> Option<R> {
+        match self.qps.lock().get(&address)? {
+            Entry::Unique(responder) => Some(ask(responder)),
+            Entry::Ambiguous(_) => None,
+        }
     }
 }
 
 impl Listing {
-    /// Asks the QP's peer, if that is listed and neither can be mistaken for another.
+    /// Asks a connected QP's peer, if that is listed and neither can be mistaken for another.
     pub(super) fn ask_peer<R>(&self, ask: impl FnOnce(&Responder) -> R) -> Option<R> {
-        let (qps, [ours, theirs]) = (self.connections.qps.lock(), self.ends);
-        qps.get(&self.ends)?.1.as_ref()?;
-        qps.get(&[theirs, ours])?.1.as_ref().map(ask)
+        let Address::Connected { local, remote } = self.address else {
+            return None;
+        };
+        self.connections.ask(self.address, |_| ())?;
+        let peer = Address::Connected {
+            local: remote,
+            remote: local,
+        };
+        self.connections.ask(peer, ask)
     }
 }
 
 impl Drop for Listing {
     fn drop(&mut self) {
         let mut qps = self.connections.qps.lock();
-        match qps.get_mut(&self.ends).or_warn() {
-            Some((count @ 2.., _)) => *count = count.minus(1),
-            _ => drop(qps.remove(&self.ends)),
+        match qps.get_mut(&self.address).or_warn() {
+            Some(Entry::Ambiguous(count @ 2..)) => *count = count.minus(1),
+            _ => drop(qps.remove(&self.address)),
         }
     }
 }

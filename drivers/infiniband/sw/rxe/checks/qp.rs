@@ -4,8 +4,9 @@
 
 mod requester;
 mod responder;
+mod start;
 
-use super::connections::{Listing, Responder};
+use super::connections::{Address, End, Listing, Responder};
 use super::mistake::Mistake;
 use super::{Check, Object, Setting, Strict};
 use crate::abi::sge::Sges;
@@ -17,7 +18,7 @@ use kernel::prelude::*;
 use kernel::sync::Arc;
 use rdma::task::Process;
 use rdma::text::Text;
-use roce::{Attributes, Cause, Changes, Nanos, State};
+use roce::{Attributes, Changes, Nanos, State};
 
 /// All that strict mode keeps of a QP.
 pub(crate) struct QpChecks {
@@ -33,6 +34,7 @@ pub(crate) struct QpChecks {
     has_failed: bool,
     listing: Option<Listing>,
     requests: requester::Requests,
+    starts: start::Starts,
     arrivals: responder::Arrivals,
 }
 
@@ -52,6 +54,7 @@ impl QpChecks {
             has_failed: false,
             listing: None,
             requests: requester::Requests::new(&queues.sends).ok_or(ENOMEM)?,
+            starts: start::Starts::default(),
             arrivals: responder::Arrivals::default(),
         };
         Ok(KBox::new(checks, GFP_KERNEL_ACCOUNT)?)
@@ -114,7 +117,7 @@ impl Checker<'_> {
 
     /// The request with `id` is about to get a completion.
     fn check_room(&mut self, id: u64, cq: Occupancy) {
-        if cq.waiting >= cq.size {
+        if cq.waiting >= cq.size && !cq.is_overtaken {
             self.report(Some(id), Mistake::CqOverflow { size: cq.size });
         }
     }
@@ -123,7 +126,8 @@ impl Checker<'_> {
     pub(crate) fn cq_overran(&self) {
         // Any other QP logs it as its failure.
         if self.checks.has_failed {
-            (self.checks).log(format_args!("{}: {}", self.link, Cause::CqOverrun));
+            let cause = self.queues.overrun_cause();
+            self.checks.log(format_args!("{}: {cause}", self.link));
         }
     }
 
@@ -158,7 +162,7 @@ impl Checker<'_> {
             self.report(None, Mistake::PathMtu { path, port });
         }
         // An adapter would have begun them by the time that it obeys a command.
-        self.checks.requests.end_delays(self.now)
+        self.checks.starts.release(self.now)
     }
 
     /// `modify_qp` has left the transport like this.
@@ -169,18 +173,33 @@ impl Checker<'_> {
         checks.listing = None;
         if state == State::Reset {
             checks.requests.reset();
+            checks.starts.reset();
             checks.arrivals.reset();
         }
-        let is_connected = matches!(state, State::Rtr | State::Rts | State::Sqd);
-        if let Some(peer) = self.link.peer.as_ref().filter(|_| is_connected) {
-            let ours = (peer.vector.source, self.link.qpn.get());
-            let theirs = (peer.vector.destination, attributes.peer.get());
-            let responder = Responder {
-                mtu: attributes.mtu.bytes(),
-                max_dest_rd_atomic: attributes.max_dest_rd_atomic,
-                keys: self.memory.keys().clone(),
-            };
-            checks.listing = checks.strict.connections.list([ours, theirs], responder);
+        if !matches!(state, State::Rtr | State::Rts | State::Sqd) {
+            return;
         }
+        let qpn = self.link.qpn.get();
+        let address = match &self.link.peer {
+            Some(peer) => Address::Connected {
+                local: End {
+                    gid: peer.vector.source,
+                    qpn,
+                },
+                remote: End {
+                    gid: peer.vector.destination,
+                    qpn: attributes.peer.get(),
+                },
+            },
+            None => Address::Datagram { qpn },
+        };
+        let responder = Responder {
+            mtu: attributes.mtu.bytes(),
+            max_dest_rd_atomic: attributes.max_dest_rd_atomic,
+            keys: self.memory.keys().clone(),
+            receives: self.queues.receives.clone(),
+            receive_cq: self.queues.receive_cq.cq.clone(),
+        };
+        checks.listing = checks.strict.connections.list(address, responder);
     }
 }

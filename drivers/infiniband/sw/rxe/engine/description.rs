@@ -14,6 +14,7 @@ pub(super) struct WaitClocks {
     pub(super) blocked: Option<Nanos>,
     pub(super) modified: Nanos,
     pub(super) received: Nanos,
+    pub(super) failed: Nanos,
 }
 
 /// A copy of what only a QP's owner may look at.
@@ -98,7 +99,7 @@ impl Description {
             None if has_sends => ("cpu", None),
             None if !has_receives || state == State::Reset => ("nothing", None),
             None if state == State::Init => ("modify_qp", Some(clocks.modified)),
-            None if state == State::Error => ("doorbell", None),
+            None if state == State::Error => ("cpu", None),
             None => ("message", Some(clocks.received.max(clocks.modified))),
         };
         let next = self.stall.and_then(|stall| stall.next).map(name);

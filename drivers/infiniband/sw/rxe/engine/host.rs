@@ -22,7 +22,10 @@ use core::ops::Range;
 use kernel::prelude::fmt;
 use rdma::verbs::qp::Event;
 use roce::wire::Headers;
-use roce::{Cause, Mtu, Observer, Packet, Psn, PsnSpace, Qpn, ResponderResource, Store};
+use roce::{Cause, Mtu, Nanos, Observer, Packet, Psn, PsnSpace, Qpn, ResponderResource, Store};
+
+const SHORTEST_FLUSH_PAUSE: Nanos = 1_000_000;
+const LONGEST_FLUSH_PAUSE: Nanos = 1_000_000_000;
 
 pub(super) struct QpHost<'a> {
     pub(super) step: Step<'a>,
@@ -50,7 +53,6 @@ impl<'a> QpHost<'a> {
         link: &'a QpLink,
         counters: &'a QpCounters<'a>,
     ) -> Self {
-        resources.memory.may_sleep = step.may_sleep;
         let local_qps = step.local_qps;
         Self {
             device: &step.inbox.device,
@@ -102,10 +104,29 @@ impl<'a> QpHost<'a> {
         }
         if has_overrun {
             self.strictly(|it| it.cq_overran());
-            transport.fail(Cause::CqOverrun, self);
+            transport.fail(self.overrun_cause(), self);
         }
         self.notify();
         sent.is_err() || has_overrun
+    }
+
+    /// Why a completion of the QP found no room.
+    pub(super) fn overrun_cause(&self) -> Cause {
+        self.resources.queues.overrun_cause()
+    }
+
+    /// When a QP in the error state next looks for receives to flush.
+    ///
+    /// A process posts them without a system call, most often right after the failure.
+    pub(super) fn next_flush(&self) -> Option<Nanos> {
+        let Resources { queues, clocks, .. } = &*self.resources;
+        if queues.sends.limits.kernel || queues.receives.is_shared() {
+            return None;
+        }
+        let latest = clocks.modified.max(clocks.received).max(clocks.failed);
+        let quiet = self.step.now.saturating_sub(latest);
+        let pause = (quiet / 8).clamp(SHORTEST_FLUSH_PAUSE, LONGEST_FLUSH_PAUSE);
+        Some(self.step.now.saturating_add(pause))
     }
 
     /// Notes whether the step has ended at memory that would block.
@@ -223,6 +244,7 @@ impl Observer for QpHost<'_> {
     #[cold]
     fn failed(&mut self, cause: &Cause) {
         self.counters.add(Count::QpFailed, 1);
+        self.resources.clocks.failed = self.step.now;
         if let Some(injection) = &mut self.resources.injection {
             injection.state = roce::State::Error;
         }

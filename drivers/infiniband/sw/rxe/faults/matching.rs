@@ -10,6 +10,7 @@ use rxe_common::injection::{
     Action, After, Direction, Errno, Event, Fate, Opcode, Pattern, Process,
 };
 use rxe_common::injection::{Rule, Selector, Status, Verb, CERTAIN};
+use rxe_common::random::split_mix;
 
 /// The QP of the connection manager and the other management agents.
 pub(crate) const GSI: u32 = 1;
@@ -113,14 +114,6 @@ enum Match {
 /// Whether `event` is about the port or the device, and not about an object.
 pub(crate) fn is_unaffiliated(event: Event) -> bool {
     event as u32 >= Event::PortErr as u32
-}
-
-/// The SplitMix64 generator's `index`th number.
-fn random(seed: u64, index: u64) -> u64 {
-    let z = seed.wrapping_add(index.wrapping_mul(0x9e37_79b9_7f4a_7c15));
-    let z = (z ^ (z >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-    let z = (z ^ (z >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-    z ^ (z >> 31)
 }
 
 /// A rule, and how far it has got.
@@ -286,7 +279,8 @@ impl ActiveRule {
             Some(Pattern::Nth(nth)) => self.candidates == nth,
             Some(Pattern::Every(every)) => self.candidates.checked_rem(every) == Some(0),
             Some(Pattern::Random { millionths, seed }) => {
-                random(seed, self.candidates).checked_rem(CERTAIN.into()) < Some(millionths.into())
+                split_mix(seed, self.candidates).checked_rem(CERTAIN.into())
+                    < Some(millionths.into())
             }
         }
     }

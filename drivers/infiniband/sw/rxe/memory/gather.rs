@@ -59,14 +59,15 @@ pub(crate) struct Gather<'a> {
 
 impl<'a> Gather<'a> {
     pub(crate) fn may_sleep(&self) -> bool {
-        self.accessor.may_sleep
+        self.accessor.paging.may_sleep()
     }
 
     /// For memory to copy the payloads to.
     pub(crate) fn allocation_flags(&self) -> Flags {
-        match self.accessor.may_sleep && !self.is_kernel {
-            true => GFP_KERNEL,
-            false => GFP_ATOMIC,
+        if self.may_sleep() && !self.is_kernel {
+            GFP_KERNEL
+        } else {
+            GFP_ATOMIC
         }
     }
 

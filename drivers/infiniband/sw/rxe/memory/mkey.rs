@@ -70,6 +70,8 @@ struct Extent {
 
 enum Pages {
     None,
+    /// A process's region of no bytes.
+    Empty,
     Pinned(Arc<Umem>),
     Paged(Arc<AddressSpace>),
     Dma(Option<AllMemory>),
@@ -154,7 +156,7 @@ impl Mkey {
     ) -> Result<(Arc<Self>, u32)> {
         let keys = &pd.keys.entries;
         let key = loop {
-            let key = rdma::random_u32();
+            let key = pd.keys.device.numbers.draw_key();
             match keys.reserve(key >> INDEX_SHIFT, GFP_KERNEL) {
                 // At most one index in eight is in use.
                 Err(error) if error == EBUSY => {}

@@ -4,9 +4,10 @@
 
 use super::mkey::RequiredAccess::{LocalRead, LocalWrite, Remote};
 use super::mkey::{local_range, Accessor, Mapping, Mkey, RequiredAccess};
+use super::pager::{Pager, Paging};
 use super::{Gather, MkeyTable, Origin, Pd, PdId};
 use crate::abi::send::Operand;
-use crate::abi::sge::{Sge, Sges};
+use crate::abi::sge::Sge;
 use kernel::sync::atomic::{self, Full, Release};
 use kernel::sync::Arc;
 use rdma::span::{self, Target};
@@ -17,12 +18,32 @@ use roce::{Access, Atomic, Fault, Flush, Qpn, Range, Reason, Rkey};
 /// How much of a FLUSH to persistence is written back with softirqs off.
 const WRITE_BACK_STEP: u64 = 64 << 10;
 
-pub(crate) struct QpMemory {
+/// What all accesses of one QP have in common.
+struct Owner {
     pd: Pd,
     qpn: u32,
+    /// Only while a fault worker takes a step, which may therefore sleep.
+    pager: Option<Pager>,
+}
+
+impl Owner {
+    #[inline]
+    fn accessor<'a>(&'a self, required: RequiredAccess<'a>) -> Accessor<'a> {
+        Accessor {
+            pd: self.pd.id,
+            qpn: self.qpn,
+            required,
+            paging: self
+                .pager
+                .as_ref()
+                .map_or(Paging::Refused, Paging::Deferred),
+        }
+    }
+}
+
+pub(crate) struct QpMemory {
+    owner: Owner,
     is_kernel: bool,
-    /// Without leave to sleep, an access to memory that is paged on demand would block.
-    pub(crate) may_sleep: bool,
     /// The keys last used, which are mostly the next.
     local_key: Option<Arc<Mkey>>,
     remote_key: Option<Arc<Mkey>>,
@@ -55,10 +76,12 @@ fn place_last(
 impl QpMemory {
     pub(crate) fn new(pd: Pd, qpn: Qpn, is_kernel: bool) -> Self {
         Self {
-            pd,
-            qpn: qpn.get(),
+            owner: Owner {
+                pd,
+                qpn: qpn.get(),
+                pager: None,
+            },
             is_kernel,
-            may_sleep: false,
             local_key: None,
             remote_key: None,
         }
@@ -66,51 +89,38 @@ impl QpMemory {
 
     #[inline]
     pub(crate) fn pd(&self) -> PdId {
-        self.pd.id
+        self.owner.pd.id
     }
 
     pub(crate) fn keys(&self) -> &Arc<MkeyTable> {
-        &self.pd.keys
+        &self.owner.pd.keys
+    }
+
+    /// A fault worker lends its pager in this way for one step, and takes it back.
+    pub(crate) fn swap_pager(&mut self, pager: &mut Option<Pager>) {
+        core::mem::swap(&mut self.owner.pager, pager);
     }
 
     /// Whether the peer may write `range`, and its bytes may land in any order.
     pub(crate) fn is_relaxed(&mut self, range: Range) -> bool {
-        let accessor = self.accessor(Remote(Access::WRITE));
-        (self.remote_key(range.rkey)).is_ok_and(|key| key.is_relaxed(&accessor, range))
-    }
-
-    #[inline]
-    fn accessor<'a>(&self, required: RequiredAccess<'a>) -> Accessor<'a> {
-        Accessor {
-            pd: self.pd.id,
-            qpn: self.qpn,
-            required,
-            may_sleep: self.may_sleep,
-        }
+        self.remote_key(range.rkey, Access::WRITE)
+            .is_ok_and(|(key, accessor)| key.is_relaxed(&accessor, range))
     }
 
     #[inline]
     pub(crate) fn gather<'a>(&'a mut self, origin: Origin<'a>) -> Gather<'a> {
-        let (accessor, cache) = match origin {
-            Origin::Remote(_) => (self.accessor(Remote(Access::READ)), &mut self.remote_key),
-            Origin::Local(_, lent, _) => (self.accessor(LocalRead(lent)), &mut self.local_key),
-            Origin::Inline(_) => (self.accessor(LocalRead(None)), &mut self.local_key),
+        let (required, cache) = match origin {
+            Origin::Remote(_) => (Remote(Access::READ), &mut self.remote_key),
+            Origin::Local(_, lent, _) => (LocalRead(lent), &mut self.local_key),
+            Origin::Inline(_) => (LocalRead(None), &mut self.local_key),
         };
         Gather {
             origin,
-            accessor,
+            accessor: self.owner.accessor(required),
             is_kernel: self.is_kernel,
-            keys: &self.pd.keys,
+            keys: &self.owner.pd.keys,
             cache,
         }
-    }
-
-    pub(crate) fn check_writable(&mut self, sges: Sges<'_>) -> Result<(), Fault> {
-        let accessor = self.accessor(LocalWrite(None));
-        sges.filter(|sge| sge.len > 0).try_for_each(|sge| {
-            let key = Mkey::cached(&mut self.local_key, &self.pd.keys, sge.lkey)?;
-            key.check(&accessor, local_range(sge)).map(|_| ())
-        })
     }
 
     /// Lets `fill` write each piece of `sges`, whose keys are of `pd`, given its offset in them.
@@ -122,10 +132,11 @@ impl QpMemory {
         sges: impl Iterator<Item = Sge>,
         fill: impl Fn(usize, Target<'_>) -> Result<(), Fault>,
     ) -> Result<(), Fault> {
-        let (mut accessor, mut done) = (self.accessor(LocalWrite(buffers)), 0usize);
+        let mut accessor = self.owner.accessor(LocalWrite(buffers));
         accessor.pd = pd;
+        let mut done = 0usize;
         for sge in sges {
-            let key = Mkey::cached(&mut self.local_key, &self.pd.keys, sge.lkey)?;
+            let key = Mkey::cached(&mut self.local_key, &self.owner.pd.keys, sge.lkey)?;
             key.open(&accessor, local_range(sge), |mapping| {
                 mapping.write(|at, target| fill(done.plus(at), target))
             })?;
@@ -135,13 +146,14 @@ impl QpMemory {
     }
 
     #[inline]
-    fn remote_key(&mut self, rkey: Rkey) -> Result<&Mkey, Fault> {
-        Ok(Mkey::cached(&mut self.remote_key, &self.pd.keys, rkey.0)?)
+    fn remote_key(&mut self, rkey: Rkey, access: Access) -> Result<(&Mkey, Accessor<'_>), Fault> {
+        let key = Mkey::cached(&mut self.remote_key, &self.owner.pd.keys, rkey.0)?;
+        Ok((key, self.owner.accessor(Remote(access))))
     }
 
     #[inline]
     pub(crate) fn check_remote(&mut self, range: Range, access: Access) -> Result<(), Fault> {
-        let (accessor, key) = (self.accessor(Remote(access)), self.remote_key(range.rkey)?);
+        let (key, accessor) = self.remote_key(range.rkey, access)?;
         key.check(&accessor, range).map(|_| ())
     }
 
@@ -152,8 +164,8 @@ impl QpMemory {
         access: Access,
         open: impl FnOnce(Mapping<'_>) -> Result<R, Fault>,
     ) -> Result<R, Fault> {
-        let accessor = self.accessor(Remote(access));
-        self.remote_key(range.rkey)?.open(&accessor, range, open)
+        let (key, accessor) = self.remote_key(range.rkey, access)?;
+        key.open(&accessor, range, open)
     }
 
     /// Lets `fill` write each piece of `range` for the peer, given its offset.
@@ -212,7 +224,7 @@ impl QpMemory {
 
     pub(crate) fn flush(&mut self, range: Range, flush: Flush) -> Result<(), Fault> {
         let (address, len) = match flush.whole_region {
-            true => self.remote_key(range.rkey)?.bounds(),
+            true => self.remote_key(range.rkey, flush.access())?.0.bounds(),
             false => (range.address, range.len.into()),
         };
         let part = |offset, len: u64| Range {
@@ -223,7 +235,7 @@ impl QpMemory {
         let checked = part(0, if flush.whole_region { 0 } else { len });
         self.check_remote(checked, flush.access())?;
         if flush.persistent {
-            if len > WRITE_BACK_STEP && !self.may_sleep {
+            if len > WRITE_BACK_STEP && self.owner.pager.is_none() {
                 return Err(Fault::WOULD_BLOCK);
             }
             for offset in (0..len).step_by(WRITE_BACK_STEP as usize) {
@@ -241,15 +253,16 @@ impl QpMemory {
     }
 
     pub(crate) fn invalidate(&self, key: u32) -> Result<(), Fault> {
-        Mkey::invalidate(&self.pd, self.qpn, key)
+        Mkey::invalidate(&self.owner.pd, self.owner.qpn, key)
     }
 
     /// Carries out a request that sends nothing.
     pub(crate) fn execute(&self, operand: Operand) -> Result<(), Fault> {
+        let Owner { pd, qpn, .. } = &self.owner;
         match operand {
             Operand::Invalidate(key) => self.invalidate(key),
-            Operand::Register { key, access } => Mkey::register(&self.pd, key, access.into()),
-            Operand::Bind(bind) => Mkey::bind(&self.pd, self.qpn, &bind),
+            Operand::Register { key, access } => Mkey::register(pd, key, access.into()),
+            Operand::Bind(bind) => Mkey::bind(pd, *qpn, &bind),
             _ => {
                 invariant::broken();
                 Err(Fault::new(Reason::Malformed, 0))

@@ -11,6 +11,7 @@ use kernel::prelude::*;
 use kernel::sync::{rcu, Arc};
 use rdma::net::{Incoming, Interface, NamespaceId, Unsupported};
 use roce::invariant::OrWarn;
+use roce::Qpn;
 
 /// A snapshot of the addresses in the order of their keys, read under RCU. Some may be dead.
 pub(super) struct AddressTable(KVVec<Arc<LocalAddress>>);
@@ -51,18 +52,24 @@ impl AddressTable {
             Err(Unsupported(count)) => return drop_as(Count::RcvdMalformed, count as u64),
         };
         let destination = batch.destination();
-        if destination.to_canonical().is_multicast() {
-            return on_link().for_each(|upper| upper.receive_multicast(batch.clone(), rcu));
-        }
+        let is_multicast = destination.to_canonical().is_multicast();
         let mut rest = Some(batch);
         while let Some(mut batch) = rest {
             let qpn;
             (qpn, rest) = batch.split_by_qp();
-            let port = self.choose(interface, destination, qpn, rcu);
-            match (port.and_then(|port| port.get(rcu)), qpn) {
-                (Some(upper), Some(qpn)) => upper.receive(qpn, batch, rcu),
-                (Some(upper), None) => upper.count(Count::RcvdMalformed, batch.packets()),
-                (None, _) => drop_as(Count::RcvdUnknownGid, batch.packets()),
+            if is_multicast && qpn == Some(Qpn::MULTICAST.get()) {
+                for upper in on_link() {
+                    upper.receive_multicast(batch.clone(), rcu);
+                }
+            } else if is_multicast {
+                drop_as(Count::RcvdMalformed, batch.packets());
+            } else {
+                let port = self.choose(interface, destination, qpn, rcu);
+                match (port.and_then(|port| port.get(rcu)), qpn) {
+                    (Some(upper), Some(qpn)) => upper.receive(qpn, batch, rcu),
+                    (Some(upper), None) => upper.count(Count::RcvdMalformed, batch.packets()),
+                    (None, _) => drop_as(Count::RcvdUnknownGid, batch.packets()),
+                }
             }
         }
     }

@@ -34,7 +34,8 @@ roce::counts! {
     SendFiltered = c"send_filtered",
     /// Packets dropped for a wrong ICRC.
     RcvdBadIcrc = c"rcvd_bad_icrc",
-    /// Packets dropped as too short, of an unknown opcode or version, or with IP options.
+    /// Packets dropped as too short, of an unknown opcode or version, with IP options, or for a
+    /// multicast group and a single QP at once.
     RcvdMalformed = c"rcvd_malformed",
     /// Packets dropped because their destination address is no port's GID.
     RcvdUnknownGid = c"rcvd_unknown_gid",

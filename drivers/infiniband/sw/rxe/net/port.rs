@@ -7,7 +7,7 @@ use super::upper::{Upper, UpperCell};
 use core::net::Ipv6Addr;
 use kernel::prelude::*;
 use kernel::sync::{rcu, Arc};
-use rdma::net::{Interface, NetDevice, Notifier, UdpPort};
+use rdma::net::{Interface, NamespaceId, NetDevice, Notifier, UdpPort};
 use roce::wire::UDP_PORT;
 
 /// The module's sockets and notifiers. Close every port before dropping it.
@@ -34,6 +34,7 @@ impl Network {
         let port = Port {
             registry: self.registry.clone(),
             upper: Arc::new(UpperCell::default(), GFP_KERNEL)?,
+            namespace: device.interface().namespace,
         };
         port.upper.set(upper, GFP_KERNEL)?;
         (self.registry.add_port(&port.upper, device)).inspect_err(|_| port.close())?;
@@ -52,6 +53,8 @@ impl Drop for Network {
 pub(crate) struct Port {
     pub(super) registry: Arc<Registry>,
     pub(super) upper: Arc<UpperCell>,
+    /// That of its netdev.
+    namespace: NamespaceId,
 }
 
 /// A port's membership of a multicast group. Dropping it leaves the group, and sleeps.
@@ -87,6 +90,26 @@ impl Port {
         let table = self.registry.addresses.get(&rcu)?;
         let local = table.receiving_address(&self.upper, interface, gid)?;
         local.device()?.gid_vlan_id()
+    }
+
+    /// Whether a process in `namespace` may have a datagram that came by `interface`.
+    ///
+    /// It gets those of its own namespace. If the port has no address there, it gets those of the
+    /// namespace of the port's netdev.
+    #[inline]
+    pub(crate) fn delivers_to(&self, namespace: NamespaceId, interface: Interface) -> bool {
+        if interface.namespace == namespace {
+            return true;
+        }
+        if interface.namespace != self.namespace {
+            return false;
+        }
+        let rcu = rcu::read_lock();
+        let Some(table) = self.registry.addresses.get(&rcu) else {
+            return false;
+        };
+        let mut addresses = table.in_namespace(namespace).iter();
+        !addresses.any(|local| local.belongs_to(&self.upper))
     }
 
     /// Joins a group on the port's netdev and on those above it that have GIDs. Sleeps.

@@ -6,11 +6,13 @@ use super::Ring;
 use crate::abi::completion::Completion;
 use kernel::prelude::*;
 use kernel::rbtree::{RBTree, RBTreeNode};
+use kernel::sync::atomic::Atomic;
 use kernel::sync::{new_spinlock_irq, Arc, SpinLockIrq};
 use rdma::new_bh_lock;
 use rdma::sync::BhLock;
 use rdma::verbs::cq::{self, Handlers, Notify, Sender};
-use roce::{invariant::OrWarn, Status};
+use roce::invariant::{Exact, OrWarn};
+use roce::{Nanos, Status};
 
 /// What completions have made due, for when no lock is held.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,6 +34,16 @@ struct State {
     size: u32,
     armed: Option<Notify>,
     has_overrun: bool,
+    /// How many entries waited after the last was added. Polling can only lower that.
+    most_waiting: u32,
+}
+
+impl State {
+    /// How many entries wait in a process's ring, if its index is to be believed.
+    #[inline]
+    fn waiting_in(&self, ring: &Ring) -> u32 {
+        ring.geometry.used(self.producer, ring.consumer())
+    }
 }
 
 /// How full a queue is at one moment.
@@ -42,11 +54,15 @@ pub(crate) struct Occupancy {
     /// How many of them have not been polled.
     pub(crate) waiting: u32,
     pub(crate) size: u32,
+    /// The process has polled past the last entry, which makes the ring look full.
+    pub(crate) is_overtaken: bool,
 }
 
 #[pin_data]
 pub(crate) struct Cq {
     handlers: Handlers,
+    /// When the requests that strict mode delays will have completed here.
+    pub(crate) delayed_until: Atomic<Nanos>,
     #[pin]
     state: SpinLockIrq<State>,
     /// The numbers of the QPs that complete here.
@@ -70,9 +86,18 @@ pub(super) fn to_kernel(completion: Completion, sender: Option<Sender>) -> cq::C
 
 impl Cq {
     pub(crate) fn new(ring: Option<Ring>, size: u32, handlers: Handlers) -> Result<Arc<Self>> {
+        let state = State {
+            ring,
+            producer: 0,
+            size,
+            armed: None,
+            has_overrun: false,
+            most_waiting: 0,
+        };
         let cq = pin_init!(Self {
             handlers,
-            state <- new_spinlock_irq!(State { ring, producer: 0, size, armed: None, has_overrun: false }),
+            delayed_until: Atomic::new(0),
+            state <- new_spinlock_irq!(state),
             members <- new_bh_lock!(RBTree::new()),
         });
         Arc::pin_init(cq, GFP_KERNEL_ACCOUNT)
@@ -92,11 +117,12 @@ impl Cq {
 
     pub(crate) fn occupancy(&self) -> Occupancy {
         let state = self.state.lock();
-        let in_ring = |ring: &Ring| ring.geometry.used(state.producer, ring.consumer());
+        let in_ring = state.ring.as_ref().map(|ring| state.waiting_in(ring));
         Occupancy {
             produced: state.producer,
-            waiting: (state.ring.as_ref()).map_or_else(|| self.handlers.waiting(), in_ring),
+            waiting: in_ring.unwrap_or_else(|| self.handlers.waiting()),
             size: state.size,
+            is_overtaken: in_ring.is_some_and(|waiting| waiting > state.most_waiting),
         }
     }
 
@@ -108,7 +134,7 @@ impl Cq {
 
 /// One QP's end of a completion queue. Handlers are called once for a batch of completions.
 pub(crate) struct CqProducer {
-    cq: Arc<Cq>,
+    pub(crate) cq: Arc<Cq>,
     qpn: u32,
     due: Notification,
 }
@@ -137,7 +163,14 @@ impl CqProducer {
         let state = &mut *self.cq.state.lock();
         let entry = || completion.encode(sender.map(|sender| sender.is_ipv4));
         let has_room = match &state.ring {
-            Some(ring) => ring.push(&mut state.producer, entry()[..].into()),
+            Some(ring) => {
+                let waiting = state.waiting_in(ring);
+                let has_room = ring.push(&mut state.producer, entry()[..].into());
+                if has_room {
+                    state.most_waiting = waiting.plus(1);
+                }
+                has_room
+            }
             None => {
                 let has_room = kernel.or_warn().is_some_and(|push| push());
                 state.producer = state.producer.wrapping_add(has_room.into());

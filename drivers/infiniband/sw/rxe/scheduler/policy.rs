@@ -82,6 +82,8 @@ pub(crate) struct Pending {
     pub(crate) left: Progress,
     pub(crate) flight: Flight,
     pub(crate) is_stream: bool,
+    /// A fault worker is waiting for the QP's pages.
+    pub(crate) is_paging_in: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -92,7 +94,7 @@ pub(crate) enum Decision {
     Idle,
     /// Leave the packets with the others, until more come or a moment has passed.
     Collect,
-    /// Even sleeping did not get the memory: try again after a while.
+    /// A fault worker has not got the memory yet: look again after a while.
     BackOff,
     /// Let the task that is due have the CPU, and then go on.
     Yield,
@@ -122,9 +124,10 @@ pub(crate) fn decide(budget: &Budget, pending: &Pending) -> Decision {
     };
 
     if left.blocked {
-        match budget.caller {
-            Caller::FaultWorker => Decision::BackOff,
-            _ => Decision::WakeFaultWorker,
+        if budget.caller == Caller::FaultWorker || pending.is_paging_in {
+            Decision::BackOff
+        } else {
+            Decision::WakeFaultWorker
         }
     } else if !(pending.is_signalled || pending.packets > 0 || pending.arrival > 0 || has_unsent) {
         Decision::Idle

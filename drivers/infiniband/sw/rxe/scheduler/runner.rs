@@ -6,14 +6,16 @@ use super::policy::{self, Budget, Caller, Decision, Pending, COLLECTED_PACKETS};
 use super::{Guard, Owned, QpTask, Scheduler};
 use crate::clock;
 use crate::counters::Count;
-use crate::engine::{Signal, Step};
+use crate::engine::{Engine, Signal, Step, Traffic};
 use crate::link::{Backlog, Batch, LocalQps};
+use crate::memory::Pager;
 use core::{mem::replace, ptr};
 use kernel::sync::Arc;
+use rdma::memory::PinError;
 use rdma::sync::{preempt_disable, AccessOnce, PreemptGuard};
 use roce::{Nanos, Progress, State};
 
-/// The wait before memory that could not be had is asked for again.
+/// The pause between the steps of a QP that waits for memory.
 const BACK_OFF: Nanos = 2_000_000;
 /// The longest that a packet waits for the rest of its message. A shorter wait would need a timer
 /// interrupt of its own.
@@ -29,7 +31,8 @@ pub(super) struct Runner<'a> {
     has_yielded: bool,
     budget: Budget,
     preemption: Option<&'a PreemptGuard>,
-    may_sleep: bool,
+    /// Only a fault worker that may sleep has one.
+    pager: Option<Pager>,
     /// A step may have another QP receive its packets.
     may_nest: bool,
     /// The QPs to run next. They take turns in one loop.
@@ -50,7 +53,7 @@ impl<'a> Runner<'a> {
                 wake_up_cost: rdma::work::WAKE_UP_COST,
             },
             preemption,
-            may_sleep: false,
+            pager: None,
             may_nest: true,
             ready: [None, None],
         }
@@ -104,9 +107,25 @@ impl<'a> Runner<'a> {
 
     pub(super) fn in_sleeping_task(task: &'a Arc<QpTask>) {
         let mut runner = Self::new(task, Caller::FaultWorker, None);
-        (runner.may_sleep, runner.may_nest) = (true, false);
-        runner.try_run(task);
-        runner.run_ready();
+        runner.may_nest = false;
+        let mut pager = Pager::default();
+        let mut _held_pages = None;
+        loop {
+            runner.pager = Some(pager);
+            runner.try_run(task);
+            runner.run_ready();
+            pager = runner.pager.take().unwrap_or_default();
+            if !task.is_paging_in.read_once() {
+                return;
+            }
+            let result = pager.page_in();
+            task.is_paging_in.write_once(false);
+            if let Err(PinError::Again) = result {
+                // The QP's timer tries again.
+                return;
+            }
+            _held_pages = result.ok();
+        }
     }
 
     /// Waits for the lock. Other QPs are left to workers: their handlers must not run inside a
@@ -130,7 +149,7 @@ impl<'a> Runner<'a> {
     fn step<'s>(&'s mut self, task: &'s QpTask, now: Nanos) -> Step<'s> {
         Step {
             now,
-            may_sleep: self.may_sleep,
+            may_sleep: false,
             expects_reply: task.expects_reply.read_once(),
             inbox: &task.inbox,
             local_qps: self,
@@ -195,6 +214,7 @@ impl<'a> Runner<'a> {
                 left: left.unwrap_or_default(),
                 flight: owned.engine.transport.flight(now),
                 is_stream: owned.stream.is_flowing(now),
+                is_paging_in: task.is_paging_in.read_once(),
             };
             let decision = policy::decide(&self.budget, &pending);
             match decision {
@@ -212,6 +232,9 @@ impl<'a> Runner<'a> {
                     task.set_timer(&mut owned.timer, Some(deadline));
                 }
                 Decision::BackOff => {
+                    if self.pager.as_ref().is_some_and(Pager::has_missed) {
+                        task.is_paging_in.write_once(true);
+                    }
                     let deadline = clock::now().saturating_add(BACK_OFF);
                     task.set_timer(&mut owned.timer, Some(deadline));
                 }
@@ -252,20 +275,37 @@ impl<'a> Runner<'a> {
         if let Some(batch) = arrival.and_then(|batch| engine.backlog.skip(&task.inbox, batch)) {
             task.enqueue(batch);
         }
-        if self.may_sleep {
-            task.set_asleep(Some(engine), now);
-        }
-        let (mut left, traffic) = engine.step(self.step(task, now), signals, packets);
+        let (mut left, traffic) = if self.pager.is_some() {
+            self.take_sleeping_step(task, engine, now, signals, packets)
+        } else {
+            engine.step(self.step(task, now), signals, packets)
+        };
         // After a change of state, look again for requests whose poster saw the old one.
         left.more |= task.publish_state(engine);
         stream.record(&traffic, now);
         self.budget.steps = self.budget.steps.saturating_add(1);
         self.budget.need_resched = self.preemption.is_some_and(PreemptGuard::need_resched);
-        if self.may_sleep {
-            task.set_asleep(None, now);
-            rdma::work::cond_resched();
-        }
         Some(left)
+    }
+
+    #[cold]
+    fn take_sleeping_step(
+        &mut self,
+        task: &QpTask,
+        engine: &mut Engine,
+        now: Nanos,
+        signals: u32,
+        packets: u32,
+    ) -> (Progress, Traffic) {
+        task.set_asleep(Some(engine), now);
+        engine.resources.memory.swap_pager(&mut self.pager);
+        let mut step = self.step(task, now);
+        step.may_sleep = true;
+        let outcome = engine.step(step, signals, packets);
+        engine.resources.memory.swap_pager(&mut self.pager);
+        task.set_asleep(None, now);
+        rdma::work::cond_resched();
+        outcome
     }
 }
 

@@ -5,18 +5,21 @@
 use super::Rxe;
 use crate::abi::completion::ENTRY_LEN;
 use crate::checks::Check;
+use crate::clock;
 use crate::device::Device;
 use crate::faults::Call;
 use crate::limits::CQ_ENTRIES;
 use crate::queues::{self, Depth, Ring};
 use kernel::prelude::*;
-use kernel::sync::Arc;
+use kernel::sync::{atomic::Relaxed, Arc};
+use kernel::time::{delay::fsleep, Delta};
 use rdma::verbs::cq::{self, Handlers, Notify};
 use rdma::verbs::UserData;
 use rxe_common::injection::Verb;
 
 pub(crate) struct Cq {
     device: Arc<Device>,
+    is_user: bool,
     is_exact: bool,
     pub(super) queue: Arc<queues::Cq>,
 }
@@ -41,7 +44,10 @@ impl cq::Operations<Rxe> for Cq {
         handlers: Handlers,
         user: Option<UserData<'_, Rxe>>,
     ) -> Result<(Arc<Self>, u32)> {
-        (rxe.device.injector).verb(Verb::CreateCq, Call::new(user.is_some()))?;
+        let is_user = user.is_some();
+        rxe.device
+            .injector
+            .verb(Verb::CreateCq, Call::new(is_user))?;
         check_size(entries)?;
         rxe.device.objects.cqs.admit(|| {
             let is_exact = rxe.strict.has(Check::ExactSizes);
@@ -56,6 +62,7 @@ impl cq::Operations<Rxe> for Cq {
             let cq = Arc::new(
                 Self {
                     device,
+                    is_user,
                     is_exact,
                     queue,
                 },
@@ -75,6 +82,14 @@ impl cq::Operations<Rxe> for Cq {
     }
 
     fn arm(&self, notify: Notify) {
+        // Only a process may sleep here. Without the delays, it could have missed those completions.
+        let delayed_until = self.queue.delayed_until.load(Relaxed);
+        if self.is_user && delayed_until > 0 {
+            let left = delayed_until.saturating_sub(clock::now());
+            if left > 0 {
+                fsleep(Delta::from_nanos(left as i64));
+            }
+        }
         self.queue.arm(notify);
     }
 

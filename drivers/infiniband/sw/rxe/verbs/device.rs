@@ -12,6 +12,7 @@ use crate::device::{Device, Workqueues};
 use crate::link::AddressHandle;
 use crate::memory::{Mkey, MkeyTable};
 use crate::net::Network;
+use crate::numbers::Numbers;
 use crate::scheduler::Scheduler;
 use crate::{context, counters};
 use core::net::Ipv6Addr;
@@ -29,6 +30,7 @@ pub(crate) struct Shared {
     pub(crate) workqueues: Arc<Workqueues>,
     pub(crate) targets: Arc<Targets>,
     pub(crate) has_loopback: bool,
+    pub(crate) has_repeatable_keys: bool,
     /// New devices start in strict mode.
     pub(crate) is_strict: bool,
     pub(crate) connections: Arc<Connections>,
@@ -50,8 +52,11 @@ pub(crate) struct Rxe {
 
 impl Rxe {
     fn add(shared: &Shared, new: NewDevice<'_, Self>) -> Result {
-        let (netdev, guid) = (new.netdev, attributes::guid(new.netdev));
-        let device = Device::new(new.handle(), shared.workqueues.clone(), shared.has_loopback)?;
+        let netdev = new.netdev;
+        let mac = attributes::mac(netdev);
+        let numbers = Numbers::new(mac, shared.has_repeatable_keys);
+        let workqueues = shared.workqueues.clone();
+        let device = Device::new(new.handle(), workqueues, shared.has_loopback, numbers)?;
         let setting = if shared.is_strict {
             Setting::ON
         } else {
@@ -75,7 +80,7 @@ impl Rxe {
         // From here on the port reports changes.
         rxe.device.set_netdev_mtu(netdev.mtu());
         (rxe.targets.add(&rxe.injection_worker)).inspect_err(|_| rxe.destroy())?;
-        new.register(rxe, guid, &[netdev])
+        new.register(rxe, attributes::guid(mac), &[netdev])
     }
 }
 

@@ -9,6 +9,7 @@ mod report;
 
 use super::Rxe;
 use crate::abi::send::Limits;
+use crate::clock;
 use crate::counters::Set;
 use crate::engine::{Engine, Signal};
 use crate::faults::Call;
@@ -18,13 +19,17 @@ use core::net::Ipv6Addr;
 use kernel::prelude::*;
 use kernel::sync::atomic::Atomic;
 use kernel::sync::Arc;
+use kernel::time::{delay::fsleep, Delta};
 use rdma::sync::AccessOnce;
 use rdma::verbs::ah::Address;
 use rdma::verbs::qp::{self, Attributes, Capacity, Details, Init, Kind, Mask, Report};
 use rdma::verbs::wr::{SendWr, Sge};
 use roce::invariant::OrWarn;
-use roce::State;
+use roce::{Nanos, State};
 use rxe_common::injection::Verb;
+
+const LONGEST_ACK_WAIT: Nanos = 1_000_000_000;
+const ACK_WAIT_STEP: Delta = Delta::from_micros(50);
 
 pub(crate) struct Qp {
     task: Arc<QpTask>,
@@ -54,6 +59,19 @@ impl Qp {
         };
         // Another thread may keep posting.
         (0..roce::MAX_WINDOW).all(|_| inspect() == Ok(true));
+    }
+
+    /// Lets unsignaled requests that have arrived complete, before the error state flushes them.
+    fn await_late_ack(&self) {
+        // Another thread may keep posting.
+        let deadline = clock::now().saturating_add(LONGEST_ACK_WAIT);
+        let is_coming = || {
+            self.task
+                .control(|engine, step| Ok(engine.collect_ack(step)))
+        };
+        while is_coming() == Ok(true) && clock::now() < deadline {
+            fsleep(ACK_WAIT_STEP);
+        }
     }
 
     /// Fails `verb` if a fault rule says so.
@@ -103,6 +121,9 @@ impl qp::Operations<Rxe> for Qp {
             .map(|state| Some(state as u32))
             .contains(&changes.qp_state);
         self.inject(Verb::ModifyQp, is_teardown)?;
+        if changes.qp_state == Some(State::Error as u32) {
+            self.await_late_ack();
+        }
         modify::modify(self, mask, changes, address)?;
         if self.task.has_reached(State::Rts) {
             // A kernel consumer's handlers must not run inside its own verb.

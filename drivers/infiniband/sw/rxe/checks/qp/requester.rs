@@ -6,16 +6,17 @@
 //! the transport is then kept from it for a while.
 
 use super::super::reads::{Buffer, Reads};
-use super::super::{delays::Delays, fifo::Fifo, retirement::Retirement, slots, Slots};
+use super::super::{fifo::Fifo, retirement::Retirement, slots, Slots};
+use super::start::Start;
 use super::{Check, Checker, KeyKind, Mistake, Object};
 use crate::abi::send::{self, Data, Operand, SendWqe};
 use crate::abi::sge::{Sge, Sges};
 use crate::link::AddressHandle;
 use crate::memory::Origin;
 use crate::queues::{SendQueue, LONGEST_ENTRY};
-use kernel::sync::{atomic::Relaxed, Arc};
+use kernel::sync::Arc;
 use roce::invariant::Exact;
-use roce::{Fault, Nanos, Progress, Reason, Request, Status, WrOpcode};
+use roce::{Fault, Reason, Request, Status, WrOpcode};
 
 /// A longer message is checked by samples, which include both its ends.
 const CHECKED_BYTES: u32 = SAMPLES * SAMPLE_BYTES;
@@ -23,14 +24,13 @@ const SAMPLES: u32 = 64;
 const SAMPLE_BYTES: u32 = 4096;
 /// Inspection stops after about this many bytes, each request counting as a sample more.
 const STEP_BYTES: u32 = 512 << 10;
-/// The time allowed for a timer and a worker to send a delayed request.
-const SENDING_TIME: Nanos = 2_000_000;
 
 /// A request between its inspection and its completion.
 #[derive(Clone, Copy, Default)]
 struct Posted {
     id: u64,
-    begins_at: Nanos,
+    /// Until it has begun.
+    start: Option<Start>,
     /// Of its buffers, if they have to stay as they are.
     checksum: Option<u32>,
     /// How many request packets had come from the peer when its last packet was first sent.
@@ -60,12 +60,6 @@ pub(super) struct Requests {
     retirement: Retirement,
     suspects: Option<Suspects>,
     reads: Reads,
-    delays: Delays,
-    /// Delays that were to end by this time are over.
-    released_until: Nanos,
-    delayed_until: Nanos,
-    /// When the request that the transport last asked for may begin.
-    deadline: Option<Nanos>,
 }
 
 impl Requests {
@@ -82,18 +76,7 @@ impl Requests {
             retirement: Retirement::new(queue.ring.depth)?,
             suspects: None,
             reads: Reads::new(window.times(queue.limits.max_sge))?,
-            delays: Delays::default(),
-            released_until: 0,
-            delayed_until: 0,
-            deadline: None,
         })
-    }
-
-    /// Says whether any request was still delayed, or waits for the timer.
-    pub(super) fn end_delays(&mut self, now: Nanos) -> bool {
-        let was_delayed = self.deadline.is_some() || self.delayed_until > now;
-        self.released_until = self.delayed_until;
-        was_delayed
     }
 
     fn replace_handle(
@@ -110,7 +93,7 @@ impl Requests {
         self.posted.clear();
         self.retirement.reset();
         self.reads.reset();
-        (self.end, self.deadline) = (0, None);
+        self.end = 0;
     }
 }
 
@@ -126,7 +109,8 @@ impl Checker<'_> {
     /// Inspects new requests, and says whether it should be called again for more.
     pub(crate) fn inspect(&mut self) -> bool {
         self.count_posted();
-        let (mut budget, mut delay) = (STEP_BYTES, None);
+        self.checks.starts.new_post();
+        let mut budget = STEP_BYTES;
         loop {
             let requests = &self.checks.requests;
             let index = requests.posted.end();
@@ -149,28 +133,13 @@ impl Checker<'_> {
                     let handle = self.link.address_handle(device, pd, wqe.operand).ok();
                     self.checks.requests.replace_handle(index, handle);
                 }
-                posted.begins_at = *delay.get_or_insert_with(|| self.delay());
+                posted.start = Some(self.plan_start(&wqe.request));
                 let checked = posted.checksum.map_or(0, |_| wqe.request.len);
                 budget = budget.saturating_sub(checked.min(CHECKED_BYTES));
             }
             budget = budget.saturating_sub(SAMPLE_BYTES);
             self.checks.requests.posted.push(posted);
         }
-    }
-
-    /// When requests that are posted now may begin.
-    fn delay(&mut self) -> Nanos {
-        // A kernel consumer's are left to a worker anyway.
-        let is_delayed = self.has(Check::Delay) && self.checks.process.is_some();
-        let requests = &mut self.checks.requests;
-        let Some(until) = is_delayed.then(|| requests.delays.next(self.now)).flatten() else {
-            return 0;
-        };
-        // Later than all that have been released, however many clocks that took.
-        requests.delayed_until = until.max(requests.delayed_until.plus(1));
-        let (all, sent) = (&self.checks.strict.delayed_until, until.plus(SENDING_TIME));
-        all.store(all.load(Relaxed).max(sent), Relaxed);
-        requests.delayed_until
     }
 
     /// Sees what has been polled, and acquits the suspects if that makes room for the first.
@@ -312,21 +281,17 @@ impl Checker<'_> {
         if self.checks.requests.posted.get(index).is_none() {
             self.inspect();
         }
-        let (has_failed, requests) = (self.checks.has_failed, &mut self.checks.requests);
         // A process can take back what it has put in the ring.
-        let Some(Posted { begins_at, .. }) = requests.posted.get(index) else {
+        let Some(posted) = self.checks.requests.posted.get_mut(index) else {
             return false;
         };
-        let is_delayed = !has_failed && begins_at > self.now.max(requests.released_until);
-        requests.deadline = is_delayed.then_some(begins_at);
-        !is_delayed
-    }
-
-    /// Sees that the transport asks again for a request that it was refused.
-    pub(crate) fn advanced(&self, left: &mut Progress) {
-        // If the time has passed, the transport is waiting for something else.
-        let deadline = self.checks.requests.deadline.filter(|&at| at > self.now);
-        left.deadline = left.deadline.into_iter().chain(deadline).min();
+        let start = posted
+            .start
+            .take_if(|start| self.checks.has_failed || self.checks.starts.is_due(start, self.now));
+        if let Some(start) = start {
+            self.checks.starts.begin(start);
+        }
+        posted.start.is_none()
     }
 
     /// Fails a request that an adapter would not carry out.

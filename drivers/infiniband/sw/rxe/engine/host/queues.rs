@@ -4,12 +4,11 @@
 
 use super::QpHost;
 use crate::abi::completion::Completion;
-use crate::abi::send::Data;
 use crate::counters::Count;
 use crate::link::Batch;
 use crate::trace;
 use rdma::verbs::cq::Sender;
-use roce::{Fault, Packet, Queues, Received, Request, SendSlot, Status, WrOpcode};
+use roce::{Fault, Packet, Queues, Received, Request, SendSlot, Status};
 
 impl QpHost<'_> {
     /// Out of line, as most looks at the send queue find nothing.
@@ -21,12 +20,6 @@ impl QpHost<'_> {
             sends.id(index)
         });
         self.traffic.posted(request.len, sends.is_signaled(index));
-        if let (WrOpcode::Read | WrOpcode::Atomic(_), Data::Sges(sges)) =
-            (request.opcode, sends.data(index))
-        {
-            // The answer must have somewhere to go before the peer acts.
-            self.resources.memory.check_writable(sges)?;
-        }
         (self.strictly(|it| it.fetched(index, &request))).transpose()?;
         Ok(request)
     }
@@ -128,6 +121,7 @@ impl<'a> Queues for QpHost<'a> {
     fn fail_receive(&mut self, status: Status) {
         let id = self.resources.queues.receive_id();
         let completion = Completion::failed_receive(id, self.link.qpn, status);
+        self.resources.clocks.received = self.step.now;
         self.push_receive(completion, None, false);
     }
 }

@@ -4,7 +4,7 @@
 
 use super::{Mkey, MkeyState, MkeyTable, Pages, PdId, Role, INDEX_SHIFT};
 use crate::abi::sge::Sge;
-use kernel::error::code::{EINTR, ENOMEM};
+use crate::memory::pager::{PageRange, Paging};
 use kernel::sync::{rcu, Arc};
 use rdma::memory::{Access, AccessFlags, AddressSpace, View};
 use rdma::span::{Source, Target};
@@ -47,7 +47,7 @@ pub(crate) struct Accessor<'a> {
     pub(crate) pd: PdId,
     pub(crate) qpn: u32,
     pub(crate) required: RequiredAccess<'a>,
-    pub(crate) may_sleep: bool,
+    pub(crate) paging: Paging<'a>,
 }
 
 /// A checked range of memory, which cannot be revoked while this exists.
@@ -186,7 +186,7 @@ impl Mkey {
         range: Range,
         access: impl FnOnce(Mapping<'_>) -> Result<R, Fault>,
     ) -> Result<R, Fault> {
-        by.may_sleep = false;
+        by.paging = Paging::Refused;
         let state = self.state.read_nested().ok_or(Fault::WOULD_BLOCK)?;
         self.open_locked(state, &by, range, access)
     }
@@ -209,19 +209,19 @@ impl Mkey {
             }
             (Pages::Dma(Some(all)), _) => all.view(rcu.insert(rcu::read_lock())),
             (Pages::Fast(pages), _) => pages.view(rcu.insert(rcu::read_lock())),
-            (Pages::Paged(_), _) if !by.may_sleep => return Err(Fault::WOULD_BLOCK),
+            (Pages::Paged(_), _) if !by.paging.may_sleep() => return Err(Fault::WOULD_BLOCK),
             (Pages::Paged(space), _) => {
                 let space = space.clone();
                 drop(state);
                 return self.open_paged((&space, start), by, range, access);
             }
-            (Pages::None | Pages::Dma(None), _) => None,
+            (Pages::None | Pages::Empty | Pages::Dma(None), _) => None,
         };
         let view = view.ok_or(Fault::new(Reason::OutOfRange, range.rkey.0))?;
         access(Mapping { view, start, range })
     }
 
-    /// Faults without the lock, so that revoking the key never waits for a page.
+    /// Pins without the lock, so that revoking the key never waits for a page.
     #[inline(never)]
     fn open_paged<R>(
         &self,
@@ -231,12 +231,13 @@ impl Mkey {
         access: impl FnOnce(Mapping<'_>) -> Result<R, Fault>,
     ) -> Result<R, Fault> {
         let writing = Access::LocalWrite | Access::RemoteWrite | Access::RemoteAtomic;
-        let writes = by.required.rights().contains_any(writing);
-        let pages = match space.pin(address, range.len as usize, writes) {
-            // These say nothing about the range: the access is tried again.
-            Err(ENOMEM | EINTR) => Err(Fault::WOULD_BLOCK),
-            pages => pages.map_err(|_| Fault::new(Reason::Unmapped, range.rkey.0)),
-        }?;
+        let wanted = PageRange {
+            space: space.clone(),
+            address,
+            len: range.len as usize,
+            is_write: by.required.rights().contains_any(writing),
+        };
+        let pages = by.paging.pin(wanted, range.rkey.0)?;
         let state = self.state.read();
         let is_same = matches!(&state.extent.memory, Pages::Paged(now) if Arc::ptr_eq(now, space));
         if self.admit(&state, by, range)? != address || !is_same {

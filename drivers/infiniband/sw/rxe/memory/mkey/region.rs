@@ -4,6 +4,7 @@
 
 use super::{Accessor, Extent, Mkey, Pages, Pd, PdId, RequiredAccess, Role};
 use crate::limits;
+use crate::memory::pager::Paging;
 use kernel::prelude::*;
 use kernel::sync::atomic::Acquire;
 use kernel::sync::{new_spinlock_irq, Arc};
@@ -30,7 +31,9 @@ fn check_rights(rights: AccessFlags) -> Result {
 
 /// Pins `range`, or prepares to page it.
 fn user_extent(range: &UserRange<'_>, rights: AccessFlags) -> Result<Extent> {
-    let last = range.length.checked_sub(1).ok_or(EINVAL)?;
+    let Some(last) = range.length.checked_sub(1) else {
+        return Ok(Extent::whole(range.iova, 0, Pages::Empty));
+    };
     (range.start.checked_add(range.length))
         .and(range.iova.checked_add(last))
         .ok_or(EINVAL)?;
@@ -53,7 +56,7 @@ fn check_memory(memory: &Pages, rights: AccessFlags) -> Result {
         Pages::Pinned(_) if rights.contains(Access::OnDemand) => Err(EINVAL),
         Pages::Pinned(umem) if writes && !umem.is_writable() => Err(EACCES),
         Pages::Pinned(umem) if persists && !umem.is_persistent() => Err(EINVAL),
-        Pages::Pinned(_) | Pages::Paged(_) => Ok(()),
+        Pages::Empty | Pages::Pinned(_) | Pages::Paged(_) => Ok(()),
         Pages::None | Pages::Dma(_) | Pages::Fast(_) => Err(EINVAL),
     }
 }
@@ -113,7 +116,7 @@ impl Mkey {
                 Advice::Write => RequiredAccess::LocalWrite(None),
                 _ => RequiredAccess::LocalRead(None),
             },
-            may_sleep: true,
+            paging: Paging::Awaited,
         };
         let range = Range {
             address: sge.addr,
@@ -166,7 +169,10 @@ impl Mkey {
     /// The lkey of a process's region.
     pub(crate) fn user_lkey(&self) -> Option<u32> {
         let state = self.state.read();
-        matches!(state.extent.memory, Pages::Pinned(_) | Pages::Paged(_)).then(|| state.lkey())
+        match state.extent.memory {
+            Pages::Empty | Pages::Pinned(_) | Pages::Paged(_) => Some(state.lkey()),
+            Pages::None | Pages::Dma(_) | Pages::Fast(_) => None,
+        }
     }
 
     pub(crate) fn change(

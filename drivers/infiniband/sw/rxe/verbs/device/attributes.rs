@@ -11,12 +11,17 @@ use rdma::net::NetDevice;
 use rdma::verbs::provider::{Attributes, Capabilities, Feature, Odp, PortAttributes};
 use rdma::verbs::qp;
 
-/// The modified EUI-64 of the hardware address in network order, or a random one.
-pub(super) fn guid(netdev: &NetDevice) -> u64 {
-    let [a, b, c, d, e, f] = netdev.mac().unwrap_or_else(|| {
-        let [[b, c, ..], [d, e, f, _]] = [(); 2].map(|()| rdma::random_u32().to_ne_bytes());
+/// The netdev's hardware address, or a random one if it has none.
+pub(super) fn mac(netdev: &NetDevice) -> [u8; 6] {
+    netdev.mac().unwrap_or_else(|| {
+        let [b, c, ..] = rdma::random_u32().to_ne_bytes();
+        let [d, e, f, _] = rdma::random_u32().to_ne_bytes();
         [0x02, b, c, d, e, f]
-    });
+    })
+}
+
+/// The modified EUI-64 of a hardware address, in network order.
+pub(super) fn guid([a, b, c, d, e, f]: [u8; 6]) -> u64 {
     u64::from_ne_bytes([a ^ 0x02, b, c, 0xff, 0xfe, d, e, f])
 }
 

@@ -16,13 +16,11 @@ use crate::scheduler::QpTask;
 use kernel::prelude::*;
 use kernel::sync::atomic::Atomic;
 use kernel::sync::Arc;
+use rdma::net::NamespaceId;
 use rdma::verbs::qp::{Capacity, Init, Kind};
 use rdma::verbs::UserData;
 use roce::invariant::Exact;
 use roce::{QpType, Qpn};
-
-/// Lower numbers have special meanings.
-const FIRST_QPN: u32 = 17;
 
 /// Scatter entries and inline data share one area, so room for either is room for both.
 fn send_limits(init: &Init<'_, Rxe>, is_exact: bool) -> Result<Limits> {
@@ -107,7 +105,8 @@ fn build(mut init: Init<'_, Rxe>, number: u32) -> Result<(Arc<Qp>, u32, Capacity
         Kind::Gsi => QpType::Gsi,
     };
     let memory = QpMemory::new(init.pd.memory.clone(), qpn, init.user.is_none());
-    let link = QpLink::new(qpn, qp_type, rxe.handles.clone());
+    let namespace = init.user.is_some().then(NamespaceId::current);
+    let link = QpLink::new(qpn, qp_type, namespace, rxe.handles.clone());
     let (events, checks) = (PendingEvents::new(init.events)?, checks.transpose()?);
     let engine = || Engine::new(queues, memory, link, events, checks);
     let context = init.user.as_ref().map(UserData::context).cloned();
@@ -134,7 +133,7 @@ pub(super) fn create(init: Init<'_, Rxe>) -> Result<(Arc<Qp>, u32, Capacity)> {
     rxe.device.objects.qps.admit(|| {
         let number = match init.kind {
             Kind::Gsi => tasks.reserve(gsi, GFP_KERNEL).map(|()| gsi),
-            _ => tasks.reserve_next(FIRST_QPN..=const { Qpn::MULTICAST.get() - 1 }, GFP_KERNEL),
+            _ => tasks.reserve_next(rxe.device.numbers.qpns(), GFP_KERNEL),
         }?;
         build(init, number).inspect_err(|_| tasks.remove(number))
     })
