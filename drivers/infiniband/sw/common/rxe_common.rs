@@ -15,6 +15,7 @@
     clippy::unwrap_used
 )]
 
+pub mod event;
 pub mod injection;
 pub mod random;
 pub mod strict;

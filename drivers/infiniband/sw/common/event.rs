@@ -1,0 +1,186 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the driver has to tell: a program's mistake, a failed QP, a refused verb or an injection.
+//!
+//! Each [`Event`] goes to the kernel's log as the line that `Display` gives, and to whoever has
+//! joined the group [`GROUP`] of the generic netlink family [`FAMILY`]. That takes `CAP_SYS_ADMIN`
+//! in the first network namespace. A message has one attribute, which holds what [`Event::encode`]
+//! has written. The encoding is that of one release, and is not for storing.
+//!
+//! An event that finds no memory, or no room in the listener's socket, adds to the device's counter
+//! `lost_events`. The listener then gets `ENOBUFS` once, and may go on reading.
+
+mod codec;
+mod line;
+mod mistake;
+
+pub use line::Culprit;
+pub use mistake::{Advice, EarlierRead, Mistake};
+
+use crate::strict::Check;
+use core::ffi::CStr;
+use core::net::Ipv6Addr;
+
+/// The driver's generic netlink family.
+pub const FAMILY: &CStr = c"rdma_rxe";
+/// The multicast group of its events.
+pub const GROUP: &CStr = c"events";
+/// The longest encoded event, in bytes.
+pub const MAX_LEN: usize = 640;
+
+/// One thing that has happened on a device.
+///
+/// # Examples
+///
+/// ```
+/// use rxe_common::event::{Event, Kind, Qp, Text, Transport, MAX_LEN};
+///
+/// let event = Event {
+///     device: Text(b"rxe0"),
+///     process: None,
+///     qp: Some(Qp { transport: Transport::Rc, number: 17 }),
+///     request: None,
+///     kind: Kind::Injected { rule: Text(b"rxe0 drop nth=5") },
+/// };
+/// let mut room = [0; MAX_LEN];
+/// let bytes = event.encode(&mut room).unwrap();
+/// assert_eq!(Event::decode(bytes), Some(event));
+/// assert_eq!(event.to_string(), "rxe0: fault: fired on QP 17: rxe0 drop nth=5");
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Event<'a> {
+    /// The name of the RDMA device.
+    pub device: Text<'a>,
+    /// The owner of the QP, or the caller of the verb. A kernel consumer has none.
+    pub process: Option<Process<'a>>,
+    /// The QP that it concerns, if there is one.
+    pub qp: Option<Qp>,
+    /// The work request that it concerns, if there is one.
+    pub request: Option<Request>,
+    /// What has happened.
+    pub kind: Kind<'a>,
+}
+
+/// What has happened.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind<'a> {
+    /// A QP has failed one of strict mode's checks for the first time.
+    Mistake {
+        /// What was wrong.
+        mistake: Mistake,
+        /// How many requests of this post were wrong in that way.
+        count: u32,
+    },
+    /// A QP is being destroyed, and has failed a check again since its [`Kind::Mistake`].
+    MoreMistakes {
+        /// The check.
+        check: Check,
+        /// How many times more.
+        count: u32,
+    },
+    /// A QP has entered the error state, or SQE.
+    QpFailed {
+        /// The other end of a connection.
+        peer: Option<Peer>,
+        /// Why.
+        cause: Explanation<'a>,
+    },
+    /// A QP in strict mode that had failed already has lost a completion.
+    CompletionLost {
+        /// Why.
+        cause: Explanation<'a>,
+    },
+    /// A verb has returned an error.
+    VerbRefused {
+        /// Its name, such as `modify_qp`.
+        verb: Text<'a>,
+        /// What it was asked for, such as `from INIT to RTR`.
+        arguments: Text<'a>,
+        /// The positive errno.
+        errno: i32,
+        /// Why.
+        cause: Explanation<'a>,
+    },
+    /// A QP in strict mode drains its send queue, and has not asked for `SQ_DRAINED`.
+    NoDrainEvent,
+    /// An injection rule has fired for the first time.
+    Injected {
+        /// The rule, as debugfs lists it.
+        rule: Text<'a>,
+    },
+}
+
+/// Text that may hold any bytes, since people choose the names of devices and processes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Text<'a>(pub &'a [u8]);
+
+/// Why something has failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Explanation<'a> {
+    /// For programs, such as `send/unknown-key`. Causes that differ only in numbers have the same.
+    pub code: Text<'a>,
+    /// For people, with the numbers.
+    pub text: Text<'a>,
+}
+
+/// A process of the first PID namespace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Process<'a> {
+    /// Its id.
+    pub pid: i32,
+    /// The name of its main thread.
+    pub name: Text<'a>,
+}
+
+/// A QP of the event's device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Qp {
+    /// Its type.
+    pub transport: Transport,
+    /// Its `qp_num`.
+    pub number: u32,
+}
+
+/// The type of a QP.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Transport {
+    /// Reliable connection.
+    Rc,
+    /// Unreliable connection.
+    Uc,
+    /// Unreliable datagram.
+    Ud,
+    /// The RDMA core's QP for management datagrams.
+    Gsi,
+}
+
+/// The other end of a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Peer {
+    /// Its GID.
+    pub gid: Ipv6Addr,
+    /// The number of its QP.
+    pub qpn: u32,
+}
+
+/// A work request of a process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Request {
+    /// Its `wr_id`.
+    pub id: u64,
+    /// The ring that it was posted to.
+    pub queue: Queue,
+    /// Its place in that ring.
+    pub slot: u32,
+    /// The thread that posted it. Only strict mode sees that, and only for a send request.
+    pub thread: Option<i32>,
+}
+
+/// One of a QP's two work queues.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Queue {
+    /// Its send queue.
+    Send,
+    /// Its receive queue, which may be shared.
+    Receive,
+}
