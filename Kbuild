@@ -32,6 +32,11 @@ RUSTFLAGS_$(rdma).o := --emit=metadata=$(obj)/librdma.rmeta -L $(obj) --extern r
 RUSTFLAGS_$(rdma).o += $(addprefix --cfg=LACKS_,$(lacking))
 RUSTFLAGS_$(rxe).o  := -L $(obj) --extern rdma --extern rdma_sys --extern roce --extern rxe_common
 
+# Out of the tree no configuration knows this option, so it is on unless the caller says n.
+ifneq ($(CONFIG_RDMA_RXE_BUG_FINDER),n)
+RUSTFLAGS_$(rxe).o  += --cfg=CONFIG_RDMA_RXE_BUG_FINDER
+endif
+
 $(obj)/$(sys).o:  $(obj)/rdma_sys_generated.rs
 $(obj)/$(rdma).o: $(obj)/$(sys).o
 $(obj)/$(rxe).o:  $(obj)/$(rdma).o $(obj)/$(roce).o $(obj)/$(common).o

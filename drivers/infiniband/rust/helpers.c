@@ -7,4 +7,5 @@
 #include "compat/helpers.c"
 #include "helpers/kernel.c"
 #include "helpers/net.c"
+#include "helpers/netlink.c"
 #include "helpers/verbs.c"

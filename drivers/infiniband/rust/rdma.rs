@@ -13,6 +13,7 @@ mod macros;
 pub mod memory;
 pub mod module_param;
 pub mod net;
+pub mod netlink;
 pub mod ratelimit;
 pub mod span;
 #[path = "compat/substitutes.rs"]

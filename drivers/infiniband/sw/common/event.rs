@@ -29,24 +29,6 @@ pub const GROUP: &CStr = c"events";
 pub const MAX_LEN: usize = 640;
 
 /// One thing that has happened on a device.
-///
-/// # Examples
-///
-/// ```
-/// use rxe_common::event::{Event, Kind, Qp, Text, Transport, MAX_LEN};
-///
-/// let event = Event {
-///     device: Text(b"rxe0"),
-///     process: None,
-///     qp: Some(Qp { transport: Transport::Rc, number: 17 }),
-///     request: None,
-///     kind: Kind::Injected { rule: Text(b"rxe0 drop nth=5") },
-/// };
-/// let mut room = [0; MAX_LEN];
-/// let bytes = event.encode(&mut room).unwrap();
-/// assert_eq!(Event::decode(bytes), Some(event));
-/// assert_eq!(event.to_string(), "rxe0: fault: fired on QP 17: rxe0 drop nth=5");
-/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Event<'a> {
     /// The name of the RDMA device.

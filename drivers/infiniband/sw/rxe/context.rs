@@ -22,8 +22,8 @@ pub(crate) struct Context {
     /// The main thread of the process that opened the device.
     pub(crate) opener: ARef<Task>,
     /// The memory of received packets that its QPs hold.
-    pub(crate) packet_bytes: Quota<DEVICE_PACKET_BYTES>,
-    pub(crate) faults: Quota<CONTEXT_FAULTS>,
+    pub(crate) packet_bytes: Quota,
+    pub(crate) faults: Quota,
 }
 
 impl Context {
@@ -54,8 +54,8 @@ impl context::Operations for Context {
             offers <- new_bh_lock!(RBTree::new()),
             next_offset: Atomic::new(PAGE_SIZE as u64),
             opener: current!().group_leader().into(),
-            packet_bytes: Quota::default(),
-            faults: Quota::default(),
+            packet_bytes: Quota::new(DEVICE_PACKET_BYTES),
+            faults: Quota::new(CONTEXT_FAULTS),
         });
         Arc::pin_init(context, GFP_KERNEL_ACCOUNT)
     }

@@ -28,6 +28,8 @@ roce::counts! {
     QpFailed = c"qp_failed",
     /// A packet for a QP of this device was dropped because its memory was revoked as it was sent.
     Revoked = c"revoked_memory_drop",
+    /// An event did not reach the program that was listening for it.
+    LostEvents = c"lost_events",
 }
 
 const FIRST_OF_TRANSPORT: usize = net::Count::ALL.len();

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What every layer needs of its RDMA device: the port, the counters, the limits and the log.
+//! What every layer needs of its RDMA device: the port, the counters, the limits and its events.
 
 use crate::counters::PortCounters;
-use crate::faults::Injector;
-use crate::limits::{ObjectCounts, Quota, DEVICE_PACKET_BYTES};
+use crate::events::{Events, LogRate, Subject};
+use crate::limits::{DeviceLimits, ObjectCounts, Quota, DEVICE_PACKET_BYTES};
 use crate::net::Port;
 use crate::numbers::Numbers;
 use kernel::prelude::*;
@@ -12,10 +12,11 @@ use kernel::sync::atomic::Atomic;
 use kernel::sync::{Arc, SetOnce};
 use rdma::device::Handle;
 use rdma::net::EncodedHeader;
-use rdma::ratelimit::RateLimit;
+use rdma::netlink::Broadcast;
 use rdma::sync::AccessOnce;
 use rdma::work::{UrgentQueue, Workqueue};
 use roce::wire::{BTH_LEN, ICRC_LEN};
+use rxe_common::event::Kind;
 
 /// The number of a device's one port.
 pub(crate) const PORT: u32 = 1;
@@ -57,8 +58,19 @@ impl Workqueues {
     /// Waits for the work of destroyed QPs, which queues no more.
     pub(crate) fn drain(&self) {
         self.urgent.drain();
-        [&self.user, &self.fault, &self.kernel, &self.event].map(Workqueue::drain);
+        for queue in [&self.user, &self.fault, &self.kernel, &self.event] {
+            queue.drain();
+        }
     }
+}
+
+/// What a device is made with.
+pub(crate) struct DeviceSetup {
+    pub(crate) workqueues: Arc<Workqueues>,
+    pub(crate) listeners: Arc<Broadcast>,
+    pub(crate) has_loopback: bool,
+    pub(crate) limits: DeviceLimits,
+    pub(crate) numbers: Numbers,
 }
 
 #[pin_data]
@@ -67,39 +79,41 @@ pub(crate) struct Device {
     pub(crate) workqueues: Arc<Workqueues>,
     /// Packets between its own QPs skip the network.
     pub(crate) has_loopback: bool,
+    pub(crate) limits: DeviceLimits,
     pub(crate) numbers: Numbers,
     pub(crate) objects: ObjectCounts,
     /// The memory of received packets that QPs hold.
-    pub(crate) packet_bytes: Quota<DEVICE_PACKET_BYTES>,
+    pub(crate) packet_bytes: Quota,
     pub(crate) counters: PortCounters,
     port: SetOnce<Port>,
     /// The port's MTU in bytes.
     mtu: Atomic<u32>,
     #[pin]
-    pub(crate) injector: Injector,
-    #[pin]
-    log_limit: RateLimit,
+    pub(crate) events: Events,
 }
 
 impl Device {
-    pub(crate) fn new(
-        handle: Handle,
-        workqueues: Arc<Workqueues>,
-        has_loopback: bool,
-        numbers: Numbers,
-    ) -> Result<Arc<Self>> {
+    pub(crate) fn new(handle: Handle, setup: DeviceSetup) -> Result<Arc<Self>> {
+        let DeviceSetup {
+            workqueues,
+            listeners,
+            has_loopback,
+            limits,
+            numbers,
+        } = setup;
+        let objects = ObjectCounts::new(&limits);
         let device = try_pin_init!(Self {
             handle,
             workqueues,
             has_loopback,
+            limits,
             numbers,
-            objects: ObjectCounts::default(),
-            packet_bytes: Quota::default(),
+            objects,
+            packet_bytes: Quota::new(DEVICE_PACKET_BYTES),
             counters: PortCounters::new()?,
             port: SetOnce::new(),
             mtu: Atomic::new(0),
-            injector <- Injector::new(),
-            log_limit <- RateLimit::new(c"rdma_rxe", 5, 50),
+            events <- Events::new(listeners),
         });
         Arc::pin_init(device, GFP_KERNEL)
     }
@@ -122,12 +136,12 @@ impl Device {
         self.mtu.write_once(port_mtu(mtu));
     }
 
-    /// Logs a line that names the device, unless there have been too many. Not for use with
-    /// interrupts off.
+    /// Emits an event of this device. Not for use with interrupts off.
     #[cold]
-    pub(crate) fn log(&self, message: core::fmt::Arguments<'_>) {
-        if self.log_limit.allows() {
-            pr_warn!("{}\n", format_args!("{}: {message}", self.handle.name()));
-        }
+    #[inline(never)]
+    pub(crate) fn report(&self, subject: &Subject, kind: Kind<'_>, rate: LogRate) {
+        let name = self.handle.name();
+        let event = subject.event(name.as_bytes(), kind);
+        self.events.emit(&event, rate, &self.counters);
     }
 }

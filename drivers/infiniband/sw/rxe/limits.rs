@@ -4,22 +4,48 @@
 
 use kernel::prelude::*;
 use kernel::sync::atomic::{Atomic, Relaxed};
-use kernel::types::ScopeGuard;
 use rdma::sync::AccessOnce;
 use roce::invariant::{holds, Exact};
 
-/// Of each of PDs, AHs, CQs, SRQs, QPs, regions and windows.
-pub(crate) const OBJECTS: u32 = 1 << 20;
-/// Work requests in a send or receive queue.
-pub(crate) const QUEUE_DEPTH: u32 = 1 << 20;
-pub(crate) const CQ_ENTRIES: u32 = (1 << 22) - 1;
-pub(crate) const SGES: u32 = 32;
-pub(crate) const INLINE_BYTES: u32 = 512;
-/// Outstanding READs and atomic operations of a QP, in each direction.
-pub(crate) const READS: u8 = 128;
-pub(crate) const FAST_REGION_PAGES: u32 = 512;
+/// The limits of one device.
+#[derive(Clone, Copy)]
+pub(crate) struct DeviceLimits {
+    /// Of each of PDs, AHs, CQs, SRQs, QPs, regions and windows.
+    pub(crate) objects: u32,
+    /// Work requests in a send or receive queue.
+    pub(crate) queue_depth: u32,
+    pub(crate) cq_entries: u32,
+    pub(crate) sges: u32,
+    pub(crate) inline_bytes: u32,
+    /// Outstanding READs and atomic operations of a QP, in each direction.
+    pub(crate) reads: u8,
+    pub(crate) fast_region_pages: u32,
+    pub(crate) multicast_groups: u32,
+}
+
+impl DeviceLimits {
+    /// What the driver's buffers have room for. No device may have more.
+    pub(crate) const HIGHEST: Self = Self {
+        objects: 1 << 20,
+        queue_depth: 1 << 20,
+        cq_entries: (1 << 22) - 1,
+        sges: 32,
+        inline_bytes: 512,
+        reads: 128,
+        fast_region_pages: 512,
+        multicast_groups: 8192,
+    };
+
+    /// Fails with `EINVAL` if a work queue would be too deep, or its requests too wide.
+    pub(crate) fn check_queue(&self, depth: u32, sges: u32) -> Result {
+        if depth > self.queue_depth || sges > self.sges {
+            return Err(EINVAL);
+        }
+        Ok(())
+    }
+}
+
 pub(crate) const GIDS: c_int = 1024;
-pub(crate) const MULTICAST_GROUPS: u32 = 8192;
 pub(crate) const MULTICAST_MEMBERS: usize = 56;
 
 /// The bytes of received packets that one QP may hold, waiting or kept out of order.
@@ -29,34 +55,33 @@ pub(crate) const DEVICE_PACKET_BYTES: u32 = 256 << 20;
 /// The workers that may wait for page faults of one context at a time.
 pub(crate) const CONTEXT_FAULTS: u32 = 256;
 
-/// The packets that fault rules may delay at a time, for one QP.
-pub(crate) const QP_DELAYED_PACKETS: u32 = 1024;
-/// The same for all QPs of a device.
-pub(crate) const DEVICE_DELAYED_PACKETS: u32 = 16384;
-
-/// A count that never passes `LIMIT`.
-pub(crate) struct Quota<const LIMIT: u32>(Atomic<u32>);
-
-impl<const LIMIT: u32> Default for Quota<LIMIT> {
-    fn default() -> Self {
-        Self(Atomic::new(0))
-    }
+/// A count that never passes its limit.
+pub(crate) struct Quota {
+    used: Atomic<u32>,
+    limit: u32,
 }
 
-impl<const LIMIT: u32> Quota<LIMIT> {
+impl Quota {
+    pub(crate) fn new(limit: u32) -> Self {
+        Self {
+            used: Atomic::new(0),
+            limit,
+        }
+    }
+
     pub(crate) fn used(&self) -> u32 {
-        self.0.read_once()
+        self.used.read_once()
     }
 
     pub(crate) fn free(&self) -> u32 {
-        LIMIT.minus(self.used())
+        self.limit.minus(self.used())
     }
 
     /// Takes `amount`, if that much is left.
     pub(crate) fn take(&self, amount: u32) -> bool {
         let mut used = self.used();
-        while amount <= LIMIT.minus(used) {
-            match self.0.cmpxchg(used, used.plus(amount), Relaxed) {
+        while amount <= self.limit.minus(used) {
+            match self.used.cmpxchg(used, used.plus(amount), Relaxed) {
                 Ok(_) => return true,
                 Err(found) => used = found,
             }
@@ -65,7 +90,8 @@ impl<const LIMIT: u32> Quota<LIMIT> {
     }
 
     pub(crate) fn give_back(&self, amount: u32) {
-        holds(self.0.fetch_sub(amount, Relaxed) >= amount);
+        let before = self.used.fetch_sub(amount, Relaxed);
+        holds(before >= amount);
     }
 
     /// Takes one for a new object, unless `create` then fails.
@@ -73,19 +99,35 @@ impl<const LIMIT: u32> Quota<LIMIT> {
         if !self.take(1) {
             return Err(ENOMEM);
         }
-        let taken = ScopeGuard::new(|| self.give_back(1));
-        create().inspect(|_| taken.dismiss())
+        let created = create();
+        if created.is_err() {
+            self.give_back(1);
+        }
+        created
     }
 }
 
 /// How many objects of each kind a device has.
-#[derive(Default)]
 pub(crate) struct ObjectCounts {
-    pub(crate) pds: Quota<OBJECTS>,
-    pub(crate) ahs: Quota<OBJECTS>,
-    pub(crate) cqs: Quota<OBJECTS>,
-    pub(crate) srqs: Quota<OBJECTS>,
-    pub(crate) qps: Quota<OBJECTS>,
-    pub(crate) regions: Quota<OBJECTS>,
-    pub(crate) windows: Quota<OBJECTS>,
+    pub(crate) pds: Quota,
+    pub(crate) ahs: Quota,
+    pub(crate) cqs: Quota,
+    pub(crate) srqs: Quota,
+    pub(crate) qps: Quota,
+    pub(crate) regions: Quota,
+    pub(crate) windows: Quota,
+}
+
+impl ObjectCounts {
+    pub(crate) fn new(limits: &DeviceLimits) -> Self {
+        Self {
+            pds: Quota::new(limits.objects),
+            ahs: Quota::new(limits.objects),
+            cqs: Quota::new(limits.objects),
+            srqs: Quota::new(limits.objects),
+            qps: Quota::new(limits.objects),
+            regions: Quota::new(limits.objects),
+            windows: Quota::new(limits.objects),
+        }
+    }
 }

@@ -25,12 +25,12 @@ use crate::counters::QpCounters;
 use crate::device::Device;
 use crate::memory::{Gather, PdId};
 use crate::net::{GsoBatch, TxError};
-use core::fmt::{self, Display, Formatter};
 use kernel::sync::{Arc, SetOnce};
 use rdma::net::{NamespaceId, SendBuffer};
 use rdma::sync::IdTable;
 use roce::wire::Headers;
 use roce::{Fault, QpType, Qpn, Reason, Unsent};
+use rxe_common::event::{self, Transport};
 
 /// A QP's end of its links.
 pub(crate) struct QpLink {
@@ -67,6 +67,20 @@ impl QpLink {
         matches!(self.qp_type, QpType::Ud | QpType::Gsi)
     }
 
+    /// The QP, as events name it.
+    pub(crate) fn name(&self) -> event::Qp {
+        let transport = match self.qp_type {
+            QpType::Rc => Transport::Rc,
+            QpType::Uc => Transport::Uc,
+            QpType::Ud => Transport::Ud,
+            QpType::Gsi => Transport::Gsi,
+        };
+        event::Qp {
+            transport,
+            number: self.qpn.get(),
+        }
+    }
+
     /// Whether the QP may have packets with the addresses and the namespace of `batch`.
     #[inline]
     pub(crate) fn accepts(&self, batch: &Batch<'_>, device: &Device) -> bool {
@@ -94,19 +108,6 @@ impl QpLink {
             _ => (None, 0),
         };
         (handle.filter(|handle| handle.pd == pd)).ok_or(Fault::new(Reason::AddressHandle, number))
-    }
-}
-
-/// The QP's name in the log.
-impl Display for QpLink {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let qp_type = match self.qp_type {
-            QpType::Rc => "RC",
-            QpType::Uc => "UC",
-            QpType::Ud => "UD",
-            QpType::Gsi => "GSI",
-        };
-        write!(f, "{qp_type} QP {}", self.qpn.get())
     }
 }
 

@@ -18,24 +18,17 @@ use kernel::sync::atomic::{Atomic, Relaxed};
 use kernel::sync::Arc;
 use rdma::sync::IdTable;
 
-/// Hears of changes to a device's keys.
-pub(crate) trait MkeyObserver: Send + Sync {
-    /// A process's region is about to be deregistered, unless windows are bound. May sleep.
-    fn deregistering(&self, lkey: u32);
-}
-
 /// The keys of one device.
 #[pin_data]
 pub(crate) struct MkeyTable {
     pub(crate) device: Arc<Device>,
-    pub(crate) observer: Arc<dyn MkeyObserver>,
     #[pin]
     entries: IdTable<Mkey>,
 }
 
 impl MkeyTable {
-    pub(crate) fn new(device: Arc<Device>, observer: Arc<dyn MkeyObserver>) -> Result<Arc<Self>> {
-        let table = pin_init!(Self { device, observer, entries <- IdTable::new() });
+    pub(crate) fn new(device: Arc<Device>) -> Result<Arc<Self>> {
+        let table = pin_init!(Self { device, entries <- IdTable::new() });
         Arc::pin_init(table, GFP_KERNEL)
     }
 }

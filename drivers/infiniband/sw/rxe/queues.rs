@@ -18,6 +18,7 @@ use kernel::prelude::*;
 use kernel::sync::Arc;
 use rdma::verbs::{cq::Sender, Buffers, Outstanding};
 use roce::{Cause, Fault};
+use rxe_common::event;
 
 /// One QP's end of its queues.
 pub(crate) struct QpQueues {
@@ -27,6 +28,8 @@ pub(crate) struct QpQueues {
     pub(crate) receive_cq: CqProducer,
     /// A private copy of the receive being filled.
     current_receive: KVec<u8>,
+    /// Where in the ring it was.
+    current_slot: u32,
     /// A kernel consumer's requests. Those in the rings are copies without their identifiers.
     outstanding: Option<Outstanding>,
 }
@@ -44,6 +47,7 @@ impl QpQueues {
             receives,
             receive_cq,
             current_receive: KVec::zeroed(entry_len, GFP_KERNEL_ACCOUNT)?,
+            current_slot: 0,
             outstanding,
         })
     }
@@ -52,11 +56,12 @@ impl QpQueues {
     #[inline]
     pub(crate) fn take_receive(&mut self) -> Option<Result<u32, Fault>> {
         let mut take = || self.receives.take(&mut self.current_receive);
-        let is_at_limit = match &mut self.outstanding {
+        let taken = match &mut self.outstanding {
             Some(outstanding) => outstanding.take_receive(take),
             None => take(),
         }?;
-        if let Some(events) = self.receives.events.as_ref().filter(|_| is_at_limit) {
+        self.current_slot = taken.slot;
+        if let (true, Some(events)) = (taken.has_reached_limit, &self.receives.events) {
             events.limit_reached();
         }
         Some(self.receive_sges().map(Sges::total))
@@ -100,6 +105,16 @@ impl QpQueues {
     #[inline]
     pub(crate) fn receive_id(&self) -> u64 {
         abi::receive::id(&self.current_receive)
+    }
+
+    /// The current receive, as events name it.
+    pub(crate) fn describe_receive(&self) -> event::Request {
+        event::Request {
+            id: self.receive_id(),
+            queue: event::Queue::Receive,
+            slot: self.current_slot,
+            thread: None,
+        }
     }
 
     /// As [`CqProducer::notify`], for both.

@@ -13,15 +13,18 @@
     clippy::panic,
     clippy::unwrap_used
 )]
+// The lower layers have a few functions that only the bug finder calls.
+#![cfg_attr(not(CONFIG_RDMA_RXE_BUG_FINDER), allow(dead_code, unused_imports))]
 
 mod abi;
-mod checks;
 mod clock;
 mod context;
 mod counters;
 mod device;
 mod engine;
-mod faults;
+mod events;
+#[cfg_attr(not(CONFIG_RDMA_RXE_BUG_FINDER), path = "finder/absent.rs")]
+mod finder;
 mod limits;
 mod link;
 mod memory;
@@ -36,7 +39,9 @@ use device::Workqueues;
 use kernel::prelude::*;
 use kernel::sync::{rcu, Arc};
 use rdma::device::LinkType;
-use verbs::{RuleFile, Rxe, Shared, Targets};
+use rdma::netlink::Broadcast;
+use rxe_common::event;
+use verbs::{Rxe, Shared};
 
 module! {
     type: Ferroce,
@@ -61,7 +66,7 @@ const VERSION_NUMBER: u64 = 1 << 16;
 
 /// Fields are dropped from first to last.
 struct Ferroce {
-    _faults: rdma::debugfs::File<RuleFile>,
+    _rules: finder::RuleFile,
     _link_type: LinkType<Rxe>,
     _shared: LastOwner,
     _callbacks: RcuCallbacks,
@@ -96,13 +101,15 @@ impl kernel::Module for Ferroce {
             workqueues: Arc::new(Workqueues::new()?, GFP_KERNEL)?,
             has_loopback: parameters::loopback.value(),
             has_repeatable_keys: parameters::repeatable_keys.value(),
-            is_strict: parameters::strict.value(),
-            targets: Targets::new()?,
-            connections: checks::Connections::new()?,
+            listeners: Arc::new(
+                Broadcast::register(event::FAMILY, event::GROUP)?,
+                GFP_KERNEL,
+            )?,
+            finder: finder::Finder::new(parameters::strict.value())?,
         };
         let shared = LastOwner(Arc::new(shared, GFP_KERNEL)?);
         Ok(Self {
-            _faults: RuleFile::create(shared.0.targets.clone())?,
+            _rules: shared.0.finder.create_rule_file()?,
             _link_type: LinkType::register(shared.0.clone())?,
             _shared: shared,
             _callbacks: callbacks,

@@ -47,10 +47,11 @@ pub(crate) struct Scheduler {
 
 impl Scheduler {
     pub(crate) fn new(device: Arc<Device>) -> Result<Arc<Self>> {
+        let most_groups = device.limits.multicast_groups;
         let scheduler = pin_init!(Self {
             device,
             tasks <- IdTable::new(),
-            groups <- Groups::new(),
+            groups <- Groups::new(most_groups),
             busy_until: Atomic::new(0),
         });
         Arc::pin_init(scheduler, GFP_KERNEL)

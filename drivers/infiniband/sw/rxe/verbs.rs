@@ -5,11 +5,9 @@
 mod ah;
 mod cq;
 mod device;
-mod faults;
 mod mr;
 mod pd;
 mod qp;
 mod srq;
 
 pub(crate) use device::{Rxe, Shared};
-pub(crate) use faults::{RuleFile, Targets};

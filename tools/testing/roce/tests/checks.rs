@@ -2,25 +2,33 @@
 
 //! The logic of strict mode's rules.
 
-#[path = "../../../../drivers/infiniband/sw/rxe/checks"]
+#[path = "../../../../drivers/infiniband/sw/rxe/finder"]
 #[allow(dead_code, reason = "the driver uses the rest")]
-mod checks {
-    pub(crate) mod delays;
+mod finder {
     pub(crate) mod fifo;
-    pub(crate) mod mistake;
-    pub(crate) mod reads;
-    pub(crate) mod retirement;
 
-    type Slots<T> = Vec<T>;
+    pub(crate) mod checks {
+        pub(crate) mod reads;
+        pub(crate) mod retirement;
+    }
 
-    fn slots<T: Clone + Default>(count: usize) -> Option<Slots<T>> {
-        Some(vec![T::default(); count])
+    pub(crate) mod liberties {
+        pub(crate) mod delays;
+    }
+
+    mod storage {
+        pub(super) type Slots<T> = Vec<T>;
+
+        pub(super) fn slots<T: Clone + Default>(count: usize) -> Option<Slots<T>> {
+            Some(vec![T::default(); count])
+        }
     }
 }
 
-use checks::delays::{late_bytes, Delays};
-use checks::reads::{Buffer, Reads};
-use checks::{fifo::Fifo, mistake::Mistake, retirement::Retirement};
+use finder::checks::reads::{Buffer, Reads};
+use finder::checks::retirement::Retirement;
+use finder::fifo::Fifo;
+use finder::liberties::delays::{late_bytes, Delays};
 use rxe_common::strict::{Check, Setting};
 use simulator::{Random, MS, SECOND, US};
 use std::collections::VecDeque;
@@ -58,17 +66,6 @@ fn the_manual_has_every_rule() {
             "{rule:?}"
         );
     }
-}
-
-#[test]
-fn a_report_says_what_happened_then_hardware_then_the_cure() {
-    let (in_flight, limit) = (3, 2);
-    assert_eq!(
-        Mistake::TooManyReads { in_flight, limit }.to_string(),
-        "it makes 3 READs and atomics in flight, but the peer's max_dest_rd_atomic is 2. On \
-         hardware: the responder may refuse it with REM_INV_REQ_ERR, and both QPs fail. Cure: set \
-         max_rd_atomic no higher than the other side's max_dest_rd_atomic."
-    );
 }
 
 #[test]

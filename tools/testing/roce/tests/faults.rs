@@ -2,14 +2,14 @@
 
 //! The driver's fault rules: their language, and when they fire.
 
-#[path = "../../../../drivers/infiniband/sw/rxe/faults"]
+#[path = "../../../../drivers/infiniband/sw/rxe/finder/injection"]
 #[allow(dead_code, reason = "the driver uses the rest")]
 mod faults {
     pub(crate) mod matching;
     pub(crate) mod seen;
 }
 
-use faults::matching::{ActiveRule, Effect, Occasion, Packet, Subject};
+use faults::matching::{ActiveRule, Caller, Effect, Occasion, Packet, Subject};
 use faults::seen::SeenPsns;
 use roce::Psn;
 use rxe_common::injection::*;
@@ -237,7 +237,10 @@ fn any_text_is_refused_briefly_or_survives_printing() {
 }
 
 const USER: Subject<'static> = Subject {
-    process: Some((40, b"client")),
+    process: Some(Caller {
+        pid: 40,
+        name: b"client",
+    }),
     qp: Some(17),
     has_srq: false,
 };
@@ -330,7 +333,13 @@ fn a_rule_for_all_packets_takes_retransmissions_from_its_first_firing() {
 #[test]
 fn selectors_narrow_a_rule() {
     let fires = |text, subject: Subject<'_>, occasion| active(text).offer(&subject, &occasion, 0);
-    let (write, send) = (packet(|_| {}), Occasion::Send(Opcode::Send, 8));
+    let (write, send) = (
+        packet(|_| {}),
+        Occasion::Send {
+            opcode: Opcode::Send,
+            len: 8,
+        },
+    );
     let kernel = Subject {
         process: None,
         ..USER
@@ -381,7 +390,10 @@ fn an_event_counts_requests_and_their_bytes_once() {
         packet(|p| (p.direction, p.opcodes, p.starts_request) = (direction, [opcode; 2], false))
     };
     for occasion in [
-        Occasion::Send(Opcode::Read, 512),
+        Occasion::Send {
+            opcode: Opcode::Read,
+            len: 512,
+        },
         rest(Direction::In, Opcode::Read),
         rest(Direction::Out, Opcode::Write),
         packet(|p| p.len = 511),

@@ -11,9 +11,9 @@ use core::net::Ipv6Addr;
 impl<'a> Event<'a> {
     /// Writes the event to the start of `room`, and returns those bytes unless they do not fit.
     pub fn encode<'r>(&self, room: &'r mut [u8]) -> Option<&'r [u8]> {
-        let mut rest = &mut *room;
+        let mut rest = Room(room);
         self.write(&mut rest)?;
-        let unused = rest.len();
+        let unused = rest.0.len();
         room.get(..room.len().checked_sub(unused)?)
     }
 
@@ -26,14 +26,17 @@ impl<'a> Event<'a> {
 
 /// A part of an event. Both functions move their slice past the bytes that they have used.
 trait Field<'a>: Sized {
-    fn write(&self, room: &mut &mut [u8]) -> Option<()>;
+    fn write(&self, room: &mut Room<'_>) -> Option<()>;
     fn read(bytes: &mut &'a [u8]) -> Option<Self>;
 }
 
-fn write_bytes(bytes: &[u8], room: &mut &mut [u8]) -> Option<()> {
-    let (start, rest) = take(room).split_at_mut_checked(bytes.len())?;
+/// The bytes that are yet to be written.
+struct Room<'r>(&'r mut [u8]);
+
+fn write_bytes(bytes: &[u8], room: &mut Room<'_>) -> Option<()> {
+    let (start, rest) = take(&mut room.0).split_at_mut_checked(bytes.len())?;
     start.copy_from_slice(bytes);
-    *room = rest;
+    room.0 = rest;
     Some(())
 }
 
@@ -46,7 +49,7 @@ fn read_bytes<'a>(len: usize, bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
 macro_rules! numbers {
     ($($type:ty),*) => {$(
         impl Field<'_> for $type {
-            fn write(&self, room: &mut &mut [u8]) -> Option<()> {
+            fn write(&self, room: &mut Room<'_>) -> Option<()> {
                 write_bytes(&self.to_le_bytes(), room)
             }
 
@@ -61,7 +64,7 @@ macro_rules! numbers {
 numbers!(u8, u16, u32, i32, u64);
 
 impl Field<'_> for bool {
-    fn write(&self, room: &mut &mut [u8]) -> Option<()> {
+    fn write(&self, room: &mut Room<'_>) -> Option<()> {
         u8::from(*self).write(room)
     }
 
@@ -71,7 +74,7 @@ impl Field<'_> for bool {
 }
 
 impl Field<'_> for Ipv6Addr {
-    fn write(&self, room: &mut &mut [u8]) -> Option<()> {
+    fn write(&self, room: &mut Room<'_>) -> Option<()> {
         write_bytes(&self.octets(), room)
     }
 
@@ -82,7 +85,7 @@ impl Field<'_> for Ipv6Addr {
 }
 
 impl Field<'_> for Check {
-    fn write(&self, room: &mut &mut [u8]) -> Option<()> {
+    fn write(&self, room: &mut Room<'_>) -> Option<()> {
         (*self as u8).write(room)
     }
 
@@ -92,7 +95,7 @@ impl Field<'_> for Check {
 }
 
 impl<'a> Field<'a> for Text<'a> {
-    fn write(&self, room: &mut &mut [u8]) -> Option<()> {
+    fn write(&self, room: &mut Room<'_>) -> Option<()> {
         u16::try_from(self.0.len()).ok()?.write(room)?;
         write_bytes(self.0, room)
     }
@@ -104,7 +107,7 @@ impl<'a> Field<'a> for Text<'a> {
 }
 
 impl<'a, T: Field<'a>> Field<'a> for Option<T> {
-    fn write(&self, room: &mut &mut [u8]) -> Option<()> {
+    fn write(&self, room: &mut Room<'_>) -> Option<()> {
         self.is_some().write(room)?;
         match self {
             Some(value) => value.write(room),
@@ -125,7 +128,7 @@ impl<'a, T: Field<'a>> Field<'a> for Option<T> {
 macro_rules! record {
     ($type:ty { $($field:ident),* }) => {
         impl<'a> Field<'a> for $type {
-            fn write(&self, room: &mut &mut [u8]) -> Option<()> {
+            fn write(&self, room: &mut Room<'_>) -> Option<()> {
                 $(self.$field.write(room)?;)*
                 Some(())
             }
@@ -141,7 +144,7 @@ macro_rules! record {
 macro_rules! choice {
     ($type:ty { $($tag:literal => $variant:ident $({ $($field:ident),* })?,)* }) => {
         impl<'a> Field<'a> for $type {
-            fn write(&self, room: &mut &mut [u8]) -> Option<()> {
+            fn write(&self, room: &mut Room<'_>) -> Option<()> {
                 match self {
                     $(Self::$variant $({ $($field),* })? => {
                         u8::write(&$tag, room)?;
@@ -166,7 +169,12 @@ record!(Explanation<'a> { code, text });
 record!(Process<'a> { pid, name });
 record!(Qp { transport, number });
 record!(Peer { gid, qpn });
-record!(Request { id, queue, slot, thread });
+record!(Request {
+    id,
+    queue,
+    slot,
+    thread
+});
 record!(EarlierRead { id, address });
 
 choice!(Transport {

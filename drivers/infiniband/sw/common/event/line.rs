@@ -20,7 +20,11 @@ impl Display for Process<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         // No name may pass for another line or field of the log.
         for &byte in self.name.0 {
-            f.write_char(if byte.is_ascii_graphic() { byte.into() } else { '_' })?;
+            f.write_char(if byte.is_ascii_graphic() {
+                byte.into()
+            } else {
+                '_'
+            })?;
         }
         write!(f, "[{}]", self.pid)
     }
@@ -74,8 +78,16 @@ impl Display for Event<'_> {
         match self.kind {
             Kind::Mistake { mistake, .. } => {
                 let advice = mistake.advice();
-                write!(f, "strict: {}: {culprit}: {mistake}.", mistake.check().name())?;
-                write!(f, " On hardware: {}. Cure: {}.", advice.on_hardware, advice.cure)
+                write!(
+                    f,
+                    "strict: {}: {culprit}: {mistake}.",
+                    mistake.check().name()
+                )?;
+                write!(
+                    f,
+                    " On hardware: {}. Cure: {}.",
+                    advice.on_hardware, advice.cure
+                )
             }
             Kind::MoreMistakes { check, count } => {
                 write!(f, "strict: {}: {culprit}: {count} more", check.name())
@@ -91,13 +103,20 @@ impl Display for Event<'_> {
                 self.write_qp(f, ": ")?;
                 cause.text.fmt(f)
             }
-            Kind::VerbRefused { verb, arguments, cause, .. } => {
+            Kind::VerbRefused {
+                verb,
+                arguments,
+                cause,
+                ..
+            } => {
                 self.write_qp(f, ": ")?;
                 write!(f, "{verb} {arguments} refused: {}", cause.text)
             }
             Kind::NoDrainEvent => {
                 self.write_qp(f, ": ")?;
-                f.write_str("no SQ_DRAINED will come, since en_sqd_async_notify is not in attr_mask")
+                f.write_str(
+                    "no SQ_DRAINED will come, since en_sqd_async_notify is not in attr_mask",
+                )
             }
             Kind::Injected { rule } => match self.qp {
                 Some(qp) => write!(f, "fault: fired on QP {}: {rule}", qp.number),

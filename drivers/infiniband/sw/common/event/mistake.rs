@@ -99,11 +99,13 @@ impl Mistake {
             },
             CqOverflow { .. } => Advice {
                 on_hardware: "the CQ overruns, completions are lost and its QPs fail",
-                cure: "give it an entry for every request that can complete there, or poll it sooner",
+                cure:
+                    "give it an entry for every request that can complete there, or poll it sooner",
             },
             BufferChanged { .. } => Advice {
                 on_hardware: "the peer may get the new bytes, or a mixture",
-                cure: "poll its completion, or a later request's, before reusing the buffer, or send \
+                cure:
+                    "poll its completion, or a later request's, before reusing the buffer, or send \
                  inline",
             },
             RkeyAsLkey { .. } => Advice {
@@ -131,7 +133,8 @@ impl Mistake {
                 cure: "poll its completion, or destroy the QP, before ibv_dereg_mr",
             },
             AhDestroyed => Advice {
-                on_hardware: "it may fail or go astray, unless the adapter's library copied the address",
+                on_hardware:
+                    "it may fail or go astray, unless the adapter's library copied the address",
                 cure: "poll its completion before ibv_destroy_ah",
             },
             DatagramTooLong { .. } => Advice {
@@ -184,7 +187,9 @@ impl Display for Mistake {
                  {limit}"
             ),
             NoInitiatorDepth => f.write_str("it is a READ or an atomic, but max_rd_atomic is 0"),
-            MissingFence { read: Some(EarlierRead { id, address }) } => write!(
+            MissingFence {
+                read: Some(EarlierRead { id, address }),
+            } => write!(
                 f,
                 "it sends from {address:#x}, which an unfinished READ or atomic (wr_id {id:#x}) \
                  is filling"

@@ -34,9 +34,19 @@ pub(crate) struct Description {
 }
 
 /// The way to a QP's peer, and what is wrong with it.
-pub(crate) type PathStatus = (PathInfo, Option<PathError>);
+pub(crate) struct PathStatus {
+    pub(crate) info: PathInfo,
+    pub(crate) error: Option<PathError>,
+}
 
-/// In the words of `rdma resource`.
+/// How many requests a QP has yet to complete.
+#[derive(Clone, Copy)]
+pub(crate) struct Posted {
+    pub(crate) sends: u32,
+    pub(crate) receives: u32,
+}
+
+/// What a QP waits for, in the words of `rdma resource`.
 pub(crate) struct Wait {
     pub(crate) what: &'static str,
     pub(crate) since: Option<Nanos>,
@@ -45,7 +55,8 @@ pub(crate) struct Wait {
 
 impl Engine {
     pub(crate) fn describe(&self, now: Nanos) -> Description {
-        let (sends, peer) = (&self.resources.queues.sends, self.link.peer.as_ref());
+        let sends = &self.resources.queues.sends;
+        let peer = self.link.peer.as_ref();
         Description {
             state: self.transport.state(),
             attributes: self.attributes,
@@ -69,8 +80,15 @@ impl Engine {
 
     pub(crate) fn path_status(&self) -> Option<PathStatus> {
         let peer = self.link.peer.as_ref()?;
-        let error = (!peer.is_loopback).then(|| peer.path.diagnose());
-        Some((peer.path.describe(), error.flatten()))
+        let error = if peer.is_loopback {
+            None
+        } else {
+            peer.path.diagnose()
+        };
+        Some(PathStatus {
+            info: peer.path.describe(),
+            error,
+        })
     }
 }
 
@@ -87,17 +105,18 @@ fn name(wait: roce::Wait) -> &'static str {
 }
 
 impl Description {
-    /// `has_sends` and `has_receives` say whether any are posted.
-    pub(crate) fn wait(&self, has_sends: bool, has_receives: bool, has_route: bool) -> Wait {
-        let (state, clocks) = (self.state, &self.clocks);
+    /// What the QP waits for.
+    pub(crate) fn wait(&self, posted: Posted, path_error: Option<PathError>) -> Wait {
+        let state = self.state;
+        let clocks = &self.clocks;
         let (what, since) = match self.stall {
             _ if clocks.blocked.is_some() => ("page_fault", clocks.blocked),
-            Some(stall) if !has_route => ("route", Some(stall.since)),
+            Some(stall) if path_error.is_some() => ("route", Some(stall.since)),
             Some(stall) => (name(stall.oldest), Some(stall.since)),
             // The driver does not see a process post, so these times are upper bounds.
-            None if has_sends && state == State::Sqd => ("modify_qp", Some(clocks.modified)),
-            None if has_sends => ("cpu", None),
-            None if !has_receives || state == State::Reset => ("nothing", None),
+            None if posted.sends > 0 && state == State::Sqd => ("modify_qp", Some(clocks.modified)),
+            None if posted.sends > 0 => ("cpu", None),
+            None if posted.receives == 0 || state == State::Reset => ("nothing", None),
             None if state == State::Init => ("modify_qp", Some(clocks.modified)),
             None if state == State::Error => ("cpu", None),
             None => ("message", Some(clocks.received.max(clocks.modified))),

@@ -3,45 +3,46 @@
 //! The transport's host for the length of one step. It passes each call to the QP's queues, its
 //! memory or its link.
 
-mod inject;
 mod link;
 mod memory;
 mod queues;
 
-pub(super) use inject::Injection;
+pub(crate) use link::origin;
 
 use super::{Resources, Step, Traffic};
-use crate::checks::Checker;
 use crate::counters::{Count, QpCounters};
 use crate::device::Device;
+use crate::events::{Explained, LogRate, Subject};
 use crate::link::{Batch, QpLink, Transmitter};
-use crate::net::{PathError, TxError};
+use crate::net::PathError;
 use crate::trace;
-use core::fmt::{self, Display, Formatter};
 use core::ops::Range;
-use kernel::prelude::fmt;
+use rdma::task::Process;
 use rdma::verbs::qp::Event;
 use roce::wire::Headers;
-use roce::{Cause, Mtu, Nanos, Observer, Packet, Psn, PsnSpace, Qpn, ResponderResource, Store};
+use roce::{Cause, Mtu, Nanos, Observer, Packet, Psn, PsnSpace, Qpn, ResponderResource};
+use roce::{Status, Store};
+use rxe_common::event::{self, Kind, Peer};
 
 const SHORTEST_FLUSH_PAUSE: Nanos = 1_000_000;
 const LONGEST_FLUSH_PAUSE: Nanos = 1_000_000_000;
 
-pub(super) struct QpHost<'a> {
-    pub(super) step: Step<'a>,
-    pub(super) device: &'a Device,
-    pub(super) link: &'a QpLink,
-    pub(super) counters: &'a QpCounters<'a>,
+pub(crate) struct QpHost<'a> {
+    pub(crate) step: Step<'a>,
+    pub(crate) device: &'a Device,
+    pub(crate) link: &'a QpLink,
+    pub(crate) counters: &'a QpCounters<'a>,
+    pub(crate) resources: &'a mut Resources,
+    pub(crate) transmitter: Transmitter<'a>,
+    pub(crate) mtu: Mtu,
     pub(super) traffic: Traffic,
-    resources: &'a mut Resources,
-    transmitter: Transmitter<'a>,
-    mtu: Mtu,
+    /// A completion of this step has found no room.
+    pub(super) has_overrun: bool,
+    /// What the network had to say, for the report of a failure.
+    pub(super) path_error: Option<PathError>,
     peer: Qpn,
     /// Where the send ring ended when the step began, if it [expects a reply](Step::expects_reply).
     producer: Option<u32>,
-    has_overrun: bool,
-    /// What the network had to say, for the log.
-    path_error: Option<PathError>,
 }
 
 impl<'a> QpHost<'a> {
@@ -53,66 +54,40 @@ impl<'a> QpHost<'a> {
         link: &'a QpLink,
         counters: &'a QpCounters<'a>,
     ) -> Self {
+        let mut producer = None;
+        if step.expects_reply {
+            producer = Some(resources.queues.sends.ring.producer());
+        }
+        // Moving this field by itself shortens its lifetime to `'a`.
         let local_qps = step.local_qps;
         Self {
             device: &step.inbox.device,
-            producer: (step.expects_reply).then(|| resources.queues.sends.ring.producer()),
+            transmitter: Transmitter::new(link, counters, step.may_sleep),
             step: Step { local_qps, ..step },
             link,
             counters,
-            traffic: Traffic::default(),
             resources,
-            transmitter: Transmitter::new(link, counters, step.may_sleep),
             mtu: transport.attributes().mtu,
-            peer: transport.attributes().peer,
+            traffic: Traffic::default(),
             has_overrun: false,
             path_error: None,
+            peer: transport.attributes().peer,
+            producer,
         }
-    }
-
-    /// Calls one of strict mode's hooks, if that is on.
-    #[inline(always)]
-    pub(super) fn strictly<R>(&mut self, hook: impl FnOnce(&mut Checker<'_>) -> R) -> Option<R> {
-        self.resources.strictly(self.link, self.step.now, hook)
-    }
-
-    /// Gives the transport packets that have come.
-    #[inline(always)]
-    pub(super) fn deliver(
-        &mut self,
-        transport: &mut roce::Qp,
-        packet: &Packet<Batch<'a>>,
-    ) -> Result<u32, roce::Blocked> {
-        self.strictly(|it| it.receiving(packet, transport.snapshot().receive_psn));
-        transport.receive(self.step.now, packet, self)
     }
 
     /// Calls the handlers that completions so far have made due.
     #[inline]
-    pub(super) fn notify(&mut self) {
+    pub(crate) fn notify(&mut self) {
         let local_qps = &mut *self.step.local_qps;
-        self.has_overrun |= (self.resources.queues).notify(|qpn| local_qps.cq_overran(qpn));
+        let queues = &mut self.resources.queues;
+        self.has_overrun |= queues.notify(|qpn| local_qps.cq_overran(qpn));
     }
 
-    /// Calls handlers and sends the last batch. Says whether `transport` has news to act on.
-    #[inline]
-    pub(super) fn finish(&mut self, transport: &mut roce::Qp) -> bool {
-        self.notify();
-        let (sent, has_overrun) = (self.transmitter.flush(), self.has_overrun);
-        if let Err(error) = sent {
-            self.handle_tx_error(transport, error);
-        }
-        if has_overrun {
-            self.strictly(|it| it.cq_overran());
-            transport.fail(self.overrun_cause(), self);
-        }
-        self.notify();
-        sent.is_err() || has_overrun
-    }
-
-    /// Why a completion of the QP found no room.
-    pub(super) fn overrun_cause(&self) -> Cause {
-        self.resources.queues.overrun_cause()
+    /// Has a worker call the QP's event handler.
+    pub(crate) fn raise_async_event(&self, event: Event) {
+        let workqueue = &self.device.workqueues.event;
+        self.resources.async_events.raise(workqueue, event);
     }
 
     /// When a QP in the error state next looks for receives to flush.
@@ -133,50 +108,81 @@ impl<'a> QpHost<'a> {
     #[inline]
     pub(super) fn set_blocked(&mut self, is_blocked: bool) {
         let since = &mut self.resources.clocks.blocked;
-        *since = is_blocked.then(|| since.unwrap_or(self.step.now));
-    }
-
-    #[cold]
-    fn handle_tx_error(&mut self, transport: &mut roce::Qp, error: TxError) {
-        match error {
-            TxError::Congested => transport.congested(self.step.now),
-            // One bad address handle must not stop a datagram QP.
-            TxError::Path(error) if error.is_fatal() && !self.link.is_datagram() => {
-                self.path_error = Some(error);
-                let cause = match error {
-                    PathError::TooBig { needed, mtu } => Cause::PathMtu {
-                        needed,
-                        available: mtu,
-                    },
-                    PathError::NetdevGone => Cause::SourceAddressGone,
-                    _ => Cause::Other("its path cannot work"),
-                };
-                transport.fail(cause, self);
-            }
-            TxError::Path(_) => {}
+        if is_blocked {
+            since.get_or_insert(self.step.now);
+        } else {
+            *since = None;
         }
     }
 
-    /// Traces the packets at `places` among `count` that start with `first`, of `len` bytes each.
+    /// Traces the packets at `places` in a batch that has come.
     #[inline(always)]
-    pub(super) fn trace_packets(
-        &self,
-        sent: bool,
-        first: &Headers,
-        len: u32,
-        places: Range<u32>,
-        count: u32,
-    ) {
+    pub(super) fn trace_received(&self, batch: &Packet<Batch<'_>>, places: Range<u32>) {
         let qp = (&self.device.handle, self.link.qpn.get());
-        trace::packets(qp, sent, first, len, places, count);
+        trace::packets(qp, false, &batch.headers, batch.len, places, batch.count);
+    }
+
+    /// Traces `count` packets of `len` bytes each, which start with `first`.
+    #[inline(always)]
+    pub(crate) fn trace_sent(&self, first: &Headers, len: u32, count: u32) {
+        let qp = (&self.device.handle, self.link.qpn.get());
+        trace::packets(qp, true, first, len, 0..count, count);
     }
 
     pub(super) fn trace_path(&self) {
         if let Some(peer) = &self.link.peer {
-            trace::path_change(&self.device.handle, self.link.qpn.get(), || {
-                peer.path.describe()
-            });
+            let describe = || peer.path.describe();
+            trace::path_change(&self.device.handle, self.link.qpn.get(), describe);
         }
+    }
+
+    /// The process that has the QP, unless it is a kernel consumer's.
+    pub(crate) fn process(&self) -> Option<Process> {
+        let context = self.step.inbox.context.as_ref()?;
+        Some(Process::of(&context.opener))
+    }
+
+    /// The request that fails for `cause`, if one does.
+    pub(crate) fn failing_request(&self, cause: &Cause) -> Option<event::Request> {
+        let queues = &self.resources.queues;
+        if let Cause::Receive(_) = cause {
+            return Some(queues.describe_receive());
+        }
+        let oldest = queues.sends.oldest();
+        if cause.send_status() == Status::Flushed || queues.sends.posted_from(oldest) == 0 {
+            return None;
+        }
+        Some(queues.sends.describe(oldest))
+    }
+
+    /// Counts and reports the QP's failure.
+    #[cold]
+    pub(crate) fn report_failure(
+        &mut self,
+        cause: &Cause,
+        request: Option<event::Request>,
+        rate: LogRate,
+    ) {
+        self.counters.add(Count::QpFailed, 1);
+        self.resources.clocks.failed = self.step.now;
+        let destination = self.link.peer.as_ref();
+        if self.path_error.is_none() && matches!(cause, Cause::RetryExceeded { .. }) {
+            self.path_error = destination.and_then(|peer| peer.path.diagnose());
+        }
+        let subject = Subject {
+            process: self.process(),
+            qp: Some(self.link.name()),
+            request,
+        };
+        let explained = Explained::failure(cause, self.path_error);
+        let kind = Kind::QpFailed {
+            peer: destination.map(|peer| Peer {
+                gid: peer.vector.destination,
+                qpn: self.peer.get(),
+            }),
+            cause: explained.explanation(),
+        };
+        self.device.report(&subject, kind, rate);
     }
 }
 
@@ -200,62 +206,25 @@ impl<'a> Store for QpHost<'a> {
     }
 }
 
-/// The line that a failing QP logs. It is formatted with interrupts off, so it looks nothing up.
-struct FailureLine<'a, 'h>(&'a QpHost<'h>, &'a Cause);
-
-impl Display for FailureLine<'_, '_> {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let Self(host, cause) = *self;
-        write!(f, "{}", host.link)?;
-        if let Some(peer) = &host.link.peer {
-            let address = peer.vector.destination.to_canonical();
-            write!(f, " (peer {address} QP {})", host.peer.get())?;
-        }
-        f.write_str(" failed: ")?;
-        // What this host knows for sure goes before the transport's guesses.
-        if let Some(error) = host.path_error {
-            f.write_fmt(fmt!("{error}; "))?;
-        }
-        write!(f, "{cause}")
-    }
-}
-
 impl Observer for QpHost<'_> {
     #[inline]
     fn count(&mut self, count: roce::Count) {
         self.counters.add(count, 1);
-        if count == roce::Count::ReceiveTooShort {
-            self.strictly(|it| it.receive_too_short());
-        }
     }
 
     fn event(&mut self, event: roce::Event) {
-        let event = match event {
+        self.raise_async_event(match event {
             roce::Event::Fatal => Event::Fatal,
             roce::Event::RequestError => Event::InvalidRequest,
             roce::Event::AccessError => Event::AccessViolation,
             roce::Event::Established => Event::Established,
             roce::Event::SqDrained => Event::Drained,
             roce::Event::LastWqeReached => Event::LastRequestReached,
-        };
-        (self.resources.events).raise(&self.device.workqueues.event, event);
+        });
     }
 
     #[cold]
     fn failed(&mut self, cause: &Cause) {
-        self.counters.add(Count::QpFailed, 1);
-        self.resources.clocks.failed = self.step.now;
-        if let Some(injection) = &mut self.resources.injection {
-            injection.state = roce::State::Error;
-        }
-        self.strictly(|it| it.failed(cause));
-        if let (Cause::RetryExceeded { .. }, Some(peer)) = (cause, &self.link.peer) {
-            self.path_error = self.path_error.or_else(|| peer.path.diagnose());
-        }
-        let line = FailureLine(self, cause);
-        match &self.resources.checks {
-            Some(checks) => checks.log(format_args!("{line}")),
-            None => self.device.log(format_args!("{line}")),
-        }
+        self.report_failure(cause, self.failing_request(cause), LogRate::Low);
     }
 }

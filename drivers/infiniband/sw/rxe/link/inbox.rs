@@ -39,7 +39,7 @@ pub(crate) struct Inbox {
     arrivals: BhLock<Arrivals>,
     /// The packets in `arrivals`. Whoever adds some signals the owner afterwards.
     packets: Atomic<u32>,
-    bytes: Quota<QP_PACKET_BYTES>,
+    bytes: Quota,
 }
 
 impl Inbox {
@@ -49,7 +49,7 @@ impl Inbox {
             context,
             arrivals <- new_bh_lock!(Arrivals::default()),
             packets: Atomic::new(0),
-            bytes: Quota::default(),
+            bytes: Quota::new(QP_PACKET_BYTES),
         })
     }
 

@@ -2,7 +2,7 @@
 
 //! Which QPs are attached to which multicast groups.
 
-use crate::limits::{Quota, MULTICAST_GROUPS, MULTICAST_MEMBERS};
+use crate::limits::{Quota, MULTICAST_MEMBERS};
 use crate::net::{Membership, Port};
 use core::net::Ipv6Addr;
 use kernel::prelude::*;
@@ -40,15 +40,15 @@ pub(crate) struct Groups {
     changing: Mutex<()>,
     #[pin]
     groups: BhLock<RBTree<Ipv6Addr, Group>>,
-    count: Quota<MULTICAST_GROUPS>,
+    count: Quota,
 }
 
 impl Groups {
-    pub(crate) fn new() -> impl PinInit<Self> {
+    pub(crate) fn new(most_groups: u32) -> impl PinInit<Self> {
         pin_init!(Self {
             changing <- new_mutex!(()),
             groups <- new_bh_lock!(RBTree::new()),
-            count: Quota::default(),
+            count: Quota::new(most_groups),
         })
     }
 

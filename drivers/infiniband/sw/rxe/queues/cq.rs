@@ -6,13 +6,12 @@ use super::Ring;
 use crate::abi::completion::Completion;
 use kernel::prelude::*;
 use kernel::rbtree::{RBTree, RBTreeNode};
-use kernel::sync::atomic::Atomic;
 use kernel::sync::{new_spinlock_irq, Arc, SpinLockIrq};
 use rdma::new_bh_lock;
 use rdma::sync::BhLock;
 use rdma::verbs::cq::{self, Handlers, Notify, Sender};
 use roce::invariant::{Exact, OrWarn};
-use roce::{Nanos, Status};
+use roce::Status;
 
 /// What completions have made due, for when no lock is held.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -61,8 +60,6 @@ pub(crate) struct Occupancy {
 #[pin_data]
 pub(crate) struct Cq {
     handlers: Handlers,
-    /// When the requests that strict mode delays will have completed here.
-    pub(crate) delayed_until: Atomic<Nanos>,
     #[pin]
     state: SpinLockIrq<State>,
     /// The numbers of the QPs that complete here.
@@ -96,7 +93,6 @@ impl Cq {
         };
         let cq = pin_init!(Self {
             handlers,
-            delayed_until: Atomic::new(0),
             state <- new_spinlock_irq!(state),
             members <- new_bh_lock!(RBTree::new()),
         });
@@ -134,7 +130,7 @@ impl Cq {
 
 /// One QP's end of a completion queue. Handlers are called once for a batch of completions.
 pub(crate) struct CqProducer {
-    pub(crate) cq: Arc<Cq>,
+    cq: Arc<Cq>,
     qpn: u32,
     due: Notification,
 }

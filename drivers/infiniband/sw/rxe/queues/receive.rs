@@ -5,14 +5,15 @@
 use super::{Depth, Ring};
 use crate::abi::{self, receive};
 use crate::context::{Context, MapInfo};
-use crate::limits;
+use crate::limits::DeviceLimits;
 use crate::memory::PdId;
 use kernel::prelude::*;
 use kernel::sync::{new_spinlock_irq, Arc, SpinLockIrq};
 use rdma::verbs::srq::{Attributes, Events};
 use rdma::verbs::wr::Sge;
 
-const LONGEST_ENTRY: usize = receive::offset::DATA + limits::SGES as usize * abi::sge::SGE_LEN;
+const LONGEST_ENTRY: usize =
+    receive::offset::DATA + DeviceLimits::HIGHEST.sges as usize * abi::sge::SGE_LEN;
 
 struct State {
     ring: Ring,
@@ -33,6 +34,13 @@ impl State {
     fn posted(&self) -> u32 {
         self.ring.geometry.used(self.ring.producer(), self.consumer)
     }
+}
+
+/// A request that has just left its queue.
+pub(super) struct Taken {
+    /// Its place in the ring.
+    pub(super) slot: u32,
+    pub(super) has_reached_limit: bool,
 }
 
 #[pin_data]
@@ -63,9 +71,6 @@ impl ReceiveQueue {
         context: Option<&Arc<Context>>,
         events: Option<Events>,
     ) -> Result<Arc<Self>> {
-        if depth.entries > limits::QUEUE_DEPTH || max_sge > limits::SGES {
-            return Err(EINVAL);
-        }
         let ring = Ring::new(depth, receive::entry_len(max_sge), context)?;
         let state = State {
             ring,
@@ -90,15 +95,23 @@ impl ReceiveQueue {
         self.state.lock().posted()
     }
 
-    /// Moves the oldest request into `copy`, if there is one, and says whether that reached the limit.
+    /// Moves the oldest request into `copy`, if there is one.
     #[inline]
-    pub(super) fn take(&self, copy: &mut [u8]) -> Option<bool> {
+    pub(super) fn take(&self, copy: &mut [u8]) -> Option<Taken> {
         let mut state = self.state.lock();
         let left = state.posted().checked_sub(1)?;
-        state.ring.read(state.consumer, copy);
+        let slot = state.ring.geometry.wrap(state.consumer);
+        state.ring.read(slot, copy);
         state.consumer = state.consumer.wrapping_add(1);
         state.publish();
-        Some(left < state.limit && core::mem::take(&mut state.limit) > 0)
+        let has_reached_limit = left < state.limit;
+        if has_reached_limit {
+            state.limit = 0;
+        }
+        Some(Taken {
+            slot,
+            has_reached_limit,
+        })
     }
 
     /// Forgets all that is posted.

@@ -6,15 +6,17 @@ use super::Ring;
 use crate::abi::completion::Completion;
 use crate::abi::send::{self, offset, Data, Limits, Operand, SendWqe};
 use crate::abi::sge::{Sges, SGE_LEN};
-use crate::limits;
+use crate::limits::DeviceLimits;
 use kernel::prelude::*;
 use kernel::sync::Arc;
 use rdma::span::Target;
 use roce::invariant::{Exact, OrWarn};
 use roce::{Fault, Qpn, Reason, Request, SendSlot, Status};
+use rxe_common::event;
 
-pub(crate) const LONGEST_ENTRY: usize = offset::DATA + limits::INLINE_BYTES as usize;
-static_assert!(limits::SGES as usize <= limits::INLINE_BYTES as usize / SGE_LEN);
+pub(crate) const LONGEST_ENTRY: usize = offset::DATA + DeviceLimits::HIGHEST.inline_bytes as usize;
+// The longest scatter list fits where the longest inline data does.
+static_assert!(DeviceLimits::HIGHEST.sges <= DeviceLimits::HIGHEST.inline_bytes / SGE_LEN as u32);
 
 /// A process's queue starts with this many slots, and grows with what it has outstanding.
 const FIRST_SLOTS: u32 = 4;
@@ -205,6 +207,16 @@ impl SendQueue {
         let copy = copy.get_mut(..len).unwrap_or_default();
         self.ring.read(self.base.wrapping_add(index), copy);
         copy
+    }
+
+    /// Request `index`, which is in the ring, as events name it.
+    pub(crate) fn describe(&self, index: u32) -> event::Request {
+        event::Request {
+            id: send::id(self.peek(index, &mut [0; size_of::<u64>()])),
+            queue: event::Queue::Send,
+            slot: self.ring.geometry.wrap(self.base.wrapping_add(index)),
+            thread: None,
+        }
     }
 
     /// Whether another request follows `index`, or less than half of the depth is in use.

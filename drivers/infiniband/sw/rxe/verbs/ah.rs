@@ -3,14 +3,15 @@
 //! Address handles, which work requests name by number.
 
 use super::{pd::Pd, Rxe};
-use crate::checks::Object;
-use crate::faults::{Call, GSI};
+use crate::finder::{Call, Object};
 use crate::link::AddressHandle;
 use kernel::alloc::Flags;
 use kernel::prelude::*;
 use kernel::sync::Arc;
 use rdma::verbs::ah::{self, Address, AddressVector};
 use rdma::verbs::UserData;
+use roce::Qpn;
+use rxe_common::event::{self, Transport};
 use rxe_common::injection::Verb;
 
 pub(crate) struct Ah {
@@ -20,15 +21,39 @@ pub(crate) struct Ah {
 }
 
 /// The kernel's handles are for management datagrams, which rules leave alone unless they name QP 1.
-fn call(is_user: bool) -> Call {
-    let qp = (!is_user).then_some(GSI);
+fn call_of_kernel(verb: Verb) -> Call {
     Call {
-        qp,
-        ..Call::new(is_user)
+        qp: Some(event::Qp {
+            transport: Transport::Gsi,
+            number: Qpn::GSI.get(),
+        }),
+        ..Call::of_kernel(verb)
     }
 }
 
 impl Ah {
+    /// Makes the handle for which `number` has been reserved.
+    fn build(
+        pd: &Arc<Pd>,
+        number: u32,
+        address: &Address,
+        user: Option<UserData<'_, Rxe>>,
+        flags: Flags,
+    ) -> Result<Arc<Self>> {
+        let ah = Self {
+            pd: pd.clone(),
+            number,
+            is_user: user.is_some(),
+        };
+        let ah = Arc::new(ah, flags)?;
+        // Libraries older than the number leave no room for it, and put the vector in each WQE.
+        if let Some(user) = user.filter(|user| user.reply_len() > 0) {
+            user.reply([number, 0].as_bytes())?;
+        }
+        ah.point_at(address, flags)?;
+        Ok(ah)
+    }
+
     fn point_at(&self, address: &Address, flags: Flags) -> Result {
         let rxe = &self.pd.rxe;
         let handle = AddressHandle::new(&rxe.device, self.pd.memory.id, address, flags)?;
@@ -44,45 +69,39 @@ impl ah::Operations<Rxe> for Ah {
         user: Option<UserData<'_, Rxe>>,
         flags: Flags,
     ) -> Result<Arc<Self>> {
-        let is_user = user.is_some();
-        (pd.rxe.device.injector).verb(Verb::CreateAh, call(is_user))?;
-        let build = |pd, number: u32| {
-            let ah = Arc::new(
-                Self {
-                    pd,
-                    number,
-                    is_user,
-                },
-                flags,
-            )?;
-            // Libraries older than the number leave no room for it, and put the vector in each WQE.
-            if let Some(user) = user.filter(|user| user.reply_len() > 0) {
-                user.reply([number, 0].as_bytes())?;
-            }
-            ah.point_at(address, flags)?;
-            Ok(ah)
-        };
-        pd.rxe.device.objects.ahs.admit(|| {
+        let rxe = &pd.rxe;
+        rxe.finder.admit(match user {
+            Some(_) => Call::of_process(Verb::CreateAh),
+            None => call_of_kernel(Verb::CreateAh),
+        })?;
+        rxe.device.objects.ahs.admit(|| {
             // Zero tells the library that the kernel has no numbers.
-            let number = pd.rxe.handles.reserve_next(1..=u32::MAX, flags)?;
-            build(pd.clone(), number).inspect_err(|_| pd.rxe.handles.remove(number))
+            let number = rxe.handles.reserve_next(1..=u32::MAX, flags)?;
+            let built = Self::build(pd, number, address, user, flags);
+            if built.is_err() {
+                rxe.handles.remove(number);
+            }
+            built
         })
     }
 
     fn modify(&self, address: &Address) -> Result {
-        (self.pd.rxe.device.injector).verb(Verb::ModifyAh, call(false))?;
+        self.pd.rxe.finder.admit(call_of_kernel(Verb::ModifyAh))?;
         self.point_at(address, GFP_ATOMIC)
     }
 
     fn query(&self) -> Option<AddressVector> {
-        Some(self.pd.rxe.handles.get(self.number)?.destination.vector)
+        let handle = self.pd.rxe.handles.get(self.number)?;
+        Some(handle.destination.vector)
     }
 
     fn destroy(&self) {
+        let rxe = &self.pd.rxe;
         if self.is_user {
-            (self.pd.rxe.strict).destroying(Object::AddressHandle(self.number));
+            let number = self.number;
+            rxe.finder.destroying(Object::AddressHandle { number });
         }
-        self.pd.rxe.handles.remove(self.number);
-        self.pd.rxe.device.objects.ahs.give_back(1);
+        rxe.handles.remove(self.number);
+        rxe.device.objects.ahs.give_back(1);
     }
 }

@@ -5,12 +5,12 @@
 mod attributes;
 mod performance;
 
-use super::faults::{InjectionWorker, Targets};
-use super::{ah, cq, pd, qp, srq};
-use crate::checks::{Connections, Setting, Strict};
-use crate::device::{Device, Workqueues};
+use super::{ah, cq, mr, pd, qp, srq};
+use crate::device::{Device, DeviceSetup, Workqueues};
+use crate::finder::{DeviceFinder, Finder};
+use crate::limits::DeviceLimits;
 use crate::link::AddressHandle;
-use crate::memory::{Mkey, MkeyTable};
+use crate::memory::MkeyTable;
 use crate::net::Network;
 use crate::numbers::Numbers;
 use crate::scheduler::Scheduler;
@@ -21,6 +21,7 @@ use kernel::sync::atomic::{Atomic, Relaxed};
 use kernel::sync::Arc;
 use rdma::device::{Driver, NewDevice};
 use rdma::net::NetDevice;
+use rdma::netlink::Broadcast;
 use rdma::sync::IdTable;
 use rdma::verbs::provider::{Attributes, Capabilities, PortAttributes, Provider, MAD_SIZE};
 
@@ -28,12 +29,10 @@ use rdma::verbs::provider::{Attributes, Capabilities, PortAttributes, Provider, 
 pub(crate) struct Shared {
     pub(crate) network: Network,
     pub(crate) workqueues: Arc<Workqueues>,
-    pub(crate) targets: Arc<Targets>,
+    pub(crate) listeners: Arc<Broadcast>,
+    pub(crate) finder: Finder,
     pub(crate) has_loopback: bool,
     pub(crate) has_repeatable_keys: bool,
-    /// New devices start in strict mode.
-    pub(crate) is_strict: bool,
-    pub(crate) connections: Arc<Connections>,
 }
 
 /// A device with all its layers.
@@ -42,9 +41,7 @@ pub(crate) struct Rxe {
     pub(super) keys: Arc<MkeyTable>,
     pub(super) handles: Arc<IdTable<AddressHandle>>,
     pub(super) scheduler: Arc<Scheduler>,
-    pub(super) strict: Arc<Strict>,
-    targets: Arc<Targets>,
-    injection_worker: Arc<InjectionWorker>,
+    pub(super) finder: DeviceFinder,
     port_capabilities: Atomic<u32>,
     /// The count of Q_Key violations when it was last reset.
     qkey_violations_at_reset: Atomic<u64>,
@@ -53,33 +50,37 @@ pub(crate) struct Rxe {
 impl Rxe {
     fn add(shared: &Shared, new: NewDevice<'_, Self>) -> Result {
         let netdev = new.netdev;
+        if netdev.is_vlan() {
+            return Err(EPERM);
+        }
         let mac = attributes::mac(netdev);
-        let numbers = Numbers::new(mac, shared.has_repeatable_keys);
-        let workqueues = shared.workqueues.clone();
-        let device = Device::new(new.handle(), workqueues, shared.has_loopback, numbers)?;
-        let setting = if shared.is_strict {
-            Setting::ON
-        } else {
-            Setting::OFF
+        let setup = DeviceSetup {
+            workqueues: shared.workqueues.clone(),
+            listeners: shared.listeners.clone(),
+            has_loopback: shared.has_loopback,
+            limits: DeviceLimits::HIGHEST,
+            numbers: Numbers::new(mac, shared.has_repeatable_keys),
         };
-        let strict = Strict::new(device.clone(), shared.connections.clone(), setting)?;
+        let device = Device::new(new.handle(), setup)?;
         let scheduler = Scheduler::new(device.clone())?;
         let rxe = Self {
-            keys: MkeyTable::new(device.clone(), strict.clone())?,
-            strict,
+            keys: MkeyTable::new(device.clone())?,
             handles: Arc::pin_init(IdTable::new(), GFP_KERNEL)?,
-            targets: shared.targets.clone(),
-            injection_worker: InjectionWorker::new(scheduler.clone())?,
+            finder: shared.finder.for_device(&scheduler)?,
             scheduler,
             device,
             port_capabilities: Atomic::new(rdma_sys::IB_UVERBS_PCF_CM_SUP),
             qkey_violations_at_reset: Atomic::new(0),
         };
         let rxe = Arc::new(rxe, GFP_KERNEL)?;
-        (rxe.device).set_port(shared.network.open(netdev, rxe.scheduler.clone())?);
+        let port = shared.network.open(netdev, rxe.scheduler.clone())?;
+        rxe.device.set_port(port);
         // From here on the port reports changes.
         rxe.device.set_netdev_mtu(netdev.mtu());
-        (rxe.targets.add(&rxe.injection_worker)).inspect_err(|_| rxe.destroy())?;
+        if let Err(error) = rxe.finder.start() {
+            rxe.destroy();
+            return Err(error);
+        }
         new.register(rxe, attributes::guid(mac), &[netdev])
     }
 }
@@ -94,12 +95,9 @@ impl Driver for Rxe {
     type Shared = Shared;
 
     fn add_link(shared: &Arc<Shared>, new: NewDevice<'_, Self>) -> Result {
-        let (name, netdev) = (new.name, new.netdev);
-        let added = match netdev.is_vlan() {
-            true => Err(EPERM),
-            false => Self::add(shared, new),
-        };
-        let netdev = netdev.name();
+        let name = new.name;
+        let netdev = new.netdev.name();
+        let added = Self::add(shared, new);
         match added {
             Ok(()) => pr_info!("{name}: added on {netdev}\n"),
             Err(error) => {
@@ -118,11 +116,11 @@ impl Driver for Rxe {
     }
 
     fn show_setting(&self, page: &mut dyn core::fmt::Write) -> core::fmt::Result {
-        self.strict.show(page)
+        self.finder.show_setting(page)
     }
 
     fn store_setting(&self, text: &[u8]) -> Result {
-        self.strict.store(text)
+        self.finder.store_setting(text)
     }
 }
 
@@ -136,20 +134,20 @@ impl Provider for Rxe {
     type Cq = cq::Cq;
     type Srq = srq::Srq;
     type Qp = qp::Qp;
-    type Mr = Mkey;
-    type Mw = Mkey;
+    type Mr = mr::Region;
+    type Mw = mr::Window;
     type Counters = counters::Set;
 
     fn open(&self) -> Result {
-        self.device.injector.open_context()
+        self.finder.open_context()
     }
 
     fn close(&self) {
-        self.device.injector.close_context();
+        self.finder.close_context();
     }
 
     fn query_device(&self, attributes: &mut Attributes) -> Capabilities {
-        attributes::describe(attributes)
+        attributes::describe(attributes, &self.device.limits)
     }
 
     fn query_port(&self, _port: u32, netdev: &NetDevice, attributes: &mut PortAttributes) {
@@ -157,7 +155,7 @@ impl Provider for Rxe {
     }
 
     fn is_port_down(&self, _port: u32) -> bool {
-        self.device.injector.is_link_down()
+        self.finder.is_link_down()
     }
 
     fn modify_port(&self, _port: u32, set: u32, clear: u32, reset_qkey_violations: bool) {
@@ -191,7 +189,7 @@ impl Provider for Rxe {
     }
 
     fn destroy(&self) {
-        self.targets.remove(&self.injection_worker);
+        self.finder.stop();
         if let Ok(port) = self.device.port() {
             port.close();
         }

@@ -3,8 +3,7 @@
 //! Memory regions and windows.
 
 use super::{pd::Pd, Rxe};
-use crate::checks::Check;
-use crate::faults::Call;
+use crate::finder::{Call, Object};
 use crate::memory::Mkey;
 use kernel::prelude::*;
 use kernel::sync::Arc;
@@ -13,60 +12,102 @@ use rdma::verbs::mr::{self, Advice, Backing, Changes};
 use rdma::verbs::{mw, wr::Sge};
 use roce::invariant::OrWarn;
 use rxe_common::injection::Verb;
+use rxe_common::strict::Check;
+
+pub(crate) struct Region {
+    rxe: Arc<Rxe>,
+    pub(super) key: Arc<Mkey>,
+}
+
+pub(crate) struct Window {
+    rxe: Arc<Rxe>,
+    key: Arc<Mkey>,
+}
+
+/// Allocates `object`, or else removes the new `key` that it has.
+fn allocate<T>(object: T, key: &Mkey) -> Result<Arc<T>> {
+    let allocated = Arc::new(object, GFP_KERNEL_ACCOUNT);
+    if allocated.is_err() {
+        key.remove()?;
+    }
+    Ok(allocated?)
+}
 
 #[vtable]
-impl mr::Operations<Rxe> for Mkey {
+impl mr::Operations<Rxe> for Region {
     fn create(pd: &Arc<Pd>, memory: Backing<'_>, rights: AccessFlags) -> Result<(Arc<Self>, u32)> {
+        let rxe = &pd.rxe;
         let call = match &memory {
             Backing::User(range) => Call {
                 len: range.length,
-                ..Call::USER
+                ..Call::of_process(Verb::RegMr)
             },
-            _ => Call::new(false),
+            _ => Call::of_kernel(Verb::RegMr),
         };
-        pd.rxe.device.injector.verb(Verb::RegMr, call)?;
-        let splits = matches!(memory, Backing::User(_)) && pd.rxe.strict.has(Check::KeySwapped);
-        let create = || Self::new_region(&pd.memory, memory, rights);
-        let (region, key) = pd.rxe.device.objects.regions.admit(create)?;
-        splits.then(|| region.split_keys());
-        Ok((region, key))
+        rxe.finder.admit(call)?;
+        rxe.device.objects.regions.admit(|| {
+            let (key, rkey) = Mkey::new_region(&pd.memory, memory, rights)?;
+            if call.is_user && rxe.finder.setting().has(Check::KeySwapped) {
+                key.split_keys();
+            }
+            let region = Self {
+                rxe: rxe.clone(),
+                key: key.clone(),
+            };
+            Ok((allocate(region, &key)?, rkey))
+        })
     }
 
     fn lkey(&self) -> Option<u32> {
-        self.user_lkey()
+        self.key.user_lkey()
     }
 
     fn reregister(&self, changes: Changes<'_, Rxe>) -> Result {
-        (self.table.device.injector).verb(Verb::ReregMr, Call::USER)?;
+        self.rxe.finder.admit(Call::of_process(Verb::ReregMr))?;
         let pd = changes.pd.map(|pd| pd.memory.id);
-        self.change(pd, changes.range, changes.access)
+        self.key.change(pd, changes.range, changes.access)
     }
 
     fn map(&self, list: ScatterList<'_>) -> Result<u32> {
-        self.map_pages(list)
+        self.key.map_pages(list)
     }
 
     fn advise(pd: &Arc<Pd>, advice: Advice, wait: bool, ranges: &[Sge]) -> Result {
-        pd.rxe.device.injector.verb(Verb::AdviseMr, Call::USER)?;
-        (ranges.iter()).try_for_each(|sge| Self::prefetch(&pd.memory, sge, advice, wait))
+        pd.rxe.finder.admit(Call::of_process(Verb::AdviseMr))?;
+        for range in ranges {
+            Mkey::prefetch(&pd.memory, range, advice, wait)?;
+        }
+        Ok(())
     }
 
     fn destroy(&self) -> Result {
-        (self.user_lkey()).inspect(|&lkey| self.table.observer.deregistering(lkey));
-        (self.remove()).inspect(|()| self.table.device.objects.regions.give_back(1))
+        if let Some(lkey) = self.key.user_lkey() {
+            self.rxe.finder.destroying(Object::Region { lkey });
+        }
+        self.key.remove()?;
+        self.rxe.device.objects.regions.give_back(1);
+        Ok(())
     }
 }
 
 #[vtable]
-impl mw::Operations<Rxe> for Mkey {
+impl mw::Operations<Rxe> for Window {
     fn create(pd: &Arc<Pd>, kind: mw::Kind) -> Result<(Arc<Self>, u32)> {
-        pd.rxe.device.injector.verb(Verb::AllocMw, Call::USER)?;
-        (pd.rxe.device.objects.windows).admit(|| Self::new_window(&pd.memory, kind))
+        let rxe = &pd.rxe;
+        rxe.finder.admit(Call::of_process(Verb::AllocMw))?;
+        rxe.device.objects.windows.admit(|| {
+            let (key, rkey) = Mkey::new_window(&pd.memory, kind)?;
+            let window = Self {
+                rxe: rxe.clone(),
+                key: key.clone(),
+            };
+            Ok((allocate(window, &key)?, rkey))
+        })
     }
 
     fn destroy(&self) {
         // Only a region can be busy.
-        let _ = self.remove().or_warn();
-        self.table.device.objects.windows.give_back(1);
+        let _ = self.key.remove().or_warn();
+        self.rxe.device.objects.windows.give_back(1);
     }
 }

@@ -3,7 +3,7 @@
 //! Protection domains.
 
 use super::Rxe;
-use crate::faults::Call;
+use crate::finder::Call;
 use crate::memory;
 use kernel::prelude::*;
 use kernel::sync::Arc;
@@ -18,12 +18,13 @@ pub(crate) struct Pd {
 #[vtable]
 impl pd::Operations<Rxe> for Pd {
     fn create(rxe: &Arc<Rxe>, is_user: bool) -> Result<Arc<Self>> {
-        (rxe.device.injector).verb(Verb::AllocPd, Call::new(is_user))?;
+        rxe.finder.admit(Call::new(Verb::AllocPd, is_user))?;
         let pd = Self {
             rxe: rxe.clone(),
             memory: memory::Pd::new(rxe.keys.clone()),
         };
-        (rxe.device.objects.pds).admit(|| Ok(Arc::new(pd, GFP_KERNEL_ACCOUNT)?))
+        let pds = &rxe.device.objects.pds;
+        pds.admit(|| Ok(Arc::new(pd, GFP_KERNEL_ACCOUNT)?))
     }
 
     fn destroy(&self) {

@@ -12,7 +12,7 @@ use crate::abi::send::Limits;
 use crate::clock;
 use crate::counters::Set;
 use crate::engine::{Engine, Signal};
-use crate::faults::Call;
+use crate::finder::Call;
 use crate::queues::{Cq, ReceiveQueue, Ring, SendSlots};
 use crate::scheduler::QpTask;
 use core::net::Ipv6Addr;
@@ -26,14 +26,17 @@ use rdma::verbs::qp::{self, Attributes, Capacity, Details, Init, Kind, Mask, Rep
 use rdma::verbs::wr::{SendWr, Sge};
 use roce::invariant::OrWarn;
 use roce::{Nanos, State};
+use rxe_common::event;
 use rxe_common::injection::Verb;
 
 const LONGEST_ACK_WAIT: Nanos = 1_000_000_000;
 const ACK_WAIT_STEP: Delta = Delta::from_micros(50);
 
 pub(crate) struct Qp {
+    rxe: Arc<Rxe>,
     task: Arc<QpTask>,
     kind: Kind,
+    name: event::Qp,
     is_strict: bool,
     send_ring: Arc<Ring>,
     /// With more requests than this in the ring, the send queue needs more slots.
@@ -47,18 +50,24 @@ pub(crate) struct Qp {
 
 impl Qp {
     fn require(&self, state: State) -> Result {
-        self.task.has_reached(state).then_some(()).ok_or(EINVAL)
+        if !self.task.has_reached(state) {
+            return Err(EINVAL);
+        }
+        Ok(())
     }
 
     /// Lets strict mode see new requests before the program goes on, whoever owns the QP now.
     #[cold]
-    fn inspect(&self) {
-        let inspect = || {
-            self.task
-                .control(|engine, step| Ok(engine.inspect(step.now)))
-        };
-        // Another thread may keep posting.
-        (0..roce::MAX_WINDOW).all(|_| inspect() == Ok(true));
+    fn show_posts(&self) {
+        // Another thread may keep posting, so the rounds have a limit.
+        for _ in 0..roce::MAX_WINDOW {
+            let has_more = self
+                .task
+                .control(|engine, step| Ok(engine.show_posts(step)));
+            if has_more != Ok(true) {
+                break;
+            }
+        }
     }
 
     /// Lets unsignaled requests that have arrived complete, before the error state flushes them.
@@ -74,26 +83,22 @@ impl Qp {
         }
     }
 
-    /// Fails `verb` if a fault rule says so.
-    fn inject(&self, verb: Verb, is_teardown: bool) -> Result {
-        let (is_user, qp) = (!self.limits.kernel, Some(self.task.number.get()));
-        // Kernel consumers warn if they cannot drain a QP.
-        if is_teardown && !is_user {
-            return Ok(());
+    /// A call of `verb` on this QP, as injection rules see it.
+    fn call(&self, verb: Verb) -> Call {
+        Call {
+            qp: Some(self.name),
+            ..Call::new(verb, !self.limits.kernel)
         }
-        let call = Call {
-            qp,
-            is_teardown,
-            ..Call::new(is_user)
-        };
-        self.task.device().injector.verb(verb, call)
     }
 
-    /// Done in the doorbell, where the memory is charged to the process.
+    /// Gives the send queue slots for `posted` requests.
+    ///
+    /// It is done in the doorbell, where the memory is charged to the process.
     #[cold]
     fn grow_send_queue(&self, posted: u32) -> Result {
-        let count = |engine: &Engine| engine.resources.queues.sends.slots_for(posted);
-        let count = self.task.control(|engine, _| Ok(count(engine)))?;
+        let count = self
+            .task
+            .control(|engine, _| Ok(engine.resources.queues.sends.slots_for(posted)))?;
         let mut slots = SendSlots::new(count, &self.limits)?;
         self.task.control(|engine, _| {
             let sends = &mut engine.resources.queues.sends;
@@ -102,12 +107,25 @@ impl Qp {
             Ok(())
         })
     }
+
+    /// Refuses a doorbell before RTS. Its requests are in the ring already, and must never be sent.
+    #[cold]
+    fn refuse_early_posts(&self) -> Result {
+        self.task.control(|engine, _| {
+            let result = self.require(State::Rts);
+            if result.is_err() {
+                engine.resources.queues.sends.discard();
+            }
+            result
+        })
+    }
 }
 
 #[vtable]
 impl qp::Operations<Rxe> for Qp {
     fn create(init: Init<'_, Rxe>) -> Result<(Arc<Self>, u32, Capacity)> {
-        (init.pd.rxe.device.injector).verb(Verb::CreateQp, Call::new(init.user.is_some()))?;
+        let call = Call::new(Verb::CreateQp, init.user.is_some());
+        init.pd.rxe.finder.admit(call)?;
         create::create(init)
     }
 
@@ -117,29 +135,35 @@ impl qp::Operations<Rxe> for Qp {
         changes: &Attributes,
         address: Option<&Address>,
     ) -> Result {
-        let is_teardown = [State::Reset, State::Error]
-            .map(|state| Some(state as u32))
-            .contains(&changes.qp_state);
-        self.inject(Verb::ModifyQp, is_teardown)?;
-        if changes.qp_state == Some(State::Error as u32) {
+        let is_to_error = changes.qp_state == Some(State::Error as u32);
+        let is_to_reset = changes.qp_state == Some(State::Reset as u32);
+        self.rxe.finder.admit(Call {
+            is_teardown: is_to_error || is_to_reset,
+            ..self.call(Verb::ModifyQp)
+        })?;
+        if is_to_error {
             self.await_late_ack();
         }
         modify::modify(self, mask, changes, address)?;
-        if self.task.has_reached(State::Rts) {
+        if !self.task.has_reached(State::Rts) {
+            return Ok(());
+        }
+        if self.limits.kernel {
             // A kernel consumer's handlers must not run inside its own verb.
-            match self.limits.kernel {
-                true => self.task.signal(Signal::Work),
-                false => self.task.doorbell(),
-            }
+            self.task.signal(Signal::Work);
+        } else {
+            self.task.doorbell();
         }
         Ok(())
     }
 
     fn query(self: &Arc<Self>, mask: Mask) -> Result<Report> {
-        // Only a consumer needs an answer that agrees with the completions that it has seen.
-        let description = match mask == Mask::default() {
-            true => self.task.observe()?.0,
-            false => (self.task).control(|engine, step| Ok(engine.describe(step.now)))?,
+        // Only a consumer passes a mask, and needs an answer that agrees with its completions.
+        let description = if mask == Mask::default() {
+            self.task.observe()?.0
+        } else {
+            self.task
+                .control(|engine, step| Ok(engine.describe(step.now)))?
         };
         Ok(report::query(self, &description))
     }
@@ -156,11 +180,7 @@ impl qp::Operations<Rxe> for Qp {
 
     fn doorbell(self: &Arc<Self>) -> Result {
         if !self.task.has_reached(State::Rts) {
-            // The requests are in the ring already, and must not be sent later if refused now.
-            self.task.control(|engine, _| {
-                let sends = &mut engine.resources.queues.sends;
-                self.require(State::Rts).inspect_err(|_| sends.discard())
-            })?;
+            self.refuse_early_posts()?;
         }
         let ring = &self.send_ring;
         let posted = ring.geometry.used(ring.producer(), ring.consumer());
@@ -169,7 +189,7 @@ impl qp::Operations<Rxe> for Qp {
             let _ = self.grow_send_queue(posted);
         }
         if self.is_strict {
-            self.inspect();
+            self.show_posts();
         }
         self.task.doorbell();
         Ok(())
@@ -194,13 +214,19 @@ impl qp::Operations<Rxe> for Qp {
     }
 
     fn attach(self: &Arc<Self>, gid: Ipv6Addr) -> Result {
-        self.inject(Verb::AttachMcast, false)?;
-        let task = &self.task;
-        (task.scheduler.groups).attach(task.device().port()?, gid, task.number.get())
+        self.rxe.finder.admit(self.call(Verb::AttachMcast))?;
+        let port = self.rxe.device.port()?;
+        self.rxe
+            .scheduler
+            .groups
+            .attach(port, gid, self.task.number.get())
     }
 
     fn detach(self: &Arc<Self>, gid: Ipv6Addr) -> Result {
-        (self.task.scheduler.groups).detach(gid, self.task.number.get())
+        self.rxe
+            .scheduler
+            .groups
+            .detach(gid, self.task.number.get())
     }
 
     fn destroy(self: &Arc<Self>) {

@@ -4,11 +4,8 @@
 
 use super::{pd::Pd, Rxe};
 use crate::abi::receive;
-use crate::checks::Check;
 use crate::context::MapInfo;
-use crate::device::Device;
-use crate::faults::Call;
-use crate::limits::QUEUE_DEPTH;
+use crate::finder::Call;
 use crate::queues::{Depth, ReceiveQueue, Ring};
 use kernel::prelude::*;
 use kernel::sync::Arc;
@@ -16,23 +13,34 @@ use kernel::uaccess::UserSlice;
 use rdma::verbs::srq::{self, Attributes, Events};
 use rdma::verbs::{wr::Sge, UserData};
 use rxe_common::injection::Verb;
+use rxe_common::strict::Check;
 
 pub(crate) struct Srq {
-    device: Arc<Device>,
+    rxe: Arc<Rxe>,
     is_exact: bool,
     pub(super) queue: Arc<ReceiveQueue>,
 }
 
-/// `struct rxe_create_srq_resp`: the ring, and an XRC number.
+/// `struct rxe_create_srq_resp`.
 #[derive(IntoBytes, zerocopy_derive::Immutable)]
 #[repr(C)]
-struct Created(MapInfo, [u32; 2]);
+struct Created {
+    ring: MapInfo,
+    /// Only XRC uses it.
+    number: u32,
+    reserved: u32,
+}
+
+fn check_size(rxe: &Rxe, entries: u32, sges: u32) -> Result {
+    if entries == 0 {
+        return Err(EINVAL);
+    }
+    rxe.device.limits.check_queue(entries, sges)
+}
 
 impl Srq {
     fn resize(&self, entries: u32, user: Option<UserData<'_, Rxe>>) -> Result {
-        if !(1..=QUEUE_DEPTH).contains(&entries) {
-            return Err(EINVAL);
-        }
+        check_size(&self.rxe, entries, self.queue.max_sge)?;
         let context = user.as_ref().map(UserData::context);
         let is_exact = self.is_exact;
         let depth = Depth { entries, is_exact };
@@ -57,27 +65,33 @@ impl srq::Operations<Rxe> for Srq {
         events: Events,
         user: Option<UserData<'_, Rxe>>,
     ) -> Result<Arc<Self>> {
-        (pd.rxe.device.injector).verb(Verb::CreateSrq, Call::new(user.is_some()))?;
-        if size.max_wr == 0 {
-            return Err(EINVAL);
-        }
-        pd.rxe.device.objects.srqs.admit(|| {
-            let (context, max_sge) = (user.as_ref().map(UserData::context), size.max_sge.max(1));
-            let (entries, is_exact) = (size.max_wr, pd.rxe.strict.has(Check::ExactSizes));
-            let depth = Depth { entries, is_exact };
+        let rxe = &pd.rxe;
+        rxe.finder
+            .admit(Call::new(Verb::CreateSrq, user.is_some()))?;
+        check_size(rxe, size.max_wr, size.max_sge)?;
+        rxe.device.objects.srqs.admit(|| {
+            let is_exact = rxe.finder.setting().has(Check::ExactSizes);
+            let depth = Depth {
+                entries: size.max_wr,
+                is_exact,
+            };
+            let max_sge = size.max_sge.max(1);
+            let context = user.as_ref().map(UserData::context);
             let queue = ReceiveQueue::new(pd.memory.id, depth, max_sge, context, Some(events))?;
             if let Some(user) = user {
-                user.reply(Created(queue.map_info(), [0; 2]).as_bytes())?;
+                let reply = Created {
+                    ring: queue.map_info(),
+                    number: 0,
+                    reserved: 0,
+                };
+                user.reply(reply.as_bytes())?;
             }
-            let device = pd.rxe.device.clone();
-            Ok(Arc::new(
-                Self {
-                    device,
-                    is_exact,
-                    queue,
-                },
-                GFP_KERNEL_ACCOUNT,
-            )?)
+            let srq = Self {
+                rxe: rxe.clone(),
+                is_exact,
+                queue,
+            };
+            Ok(Arc::new(srq, GFP_KERNEL_ACCOUNT)?)
         })
     }
 
@@ -87,13 +101,18 @@ impl srq::Operations<Rxe> for Srq {
         limit: Option<u32>,
         user: Option<UserData<'_, Rxe>>,
     ) -> Result {
-        (self.device.injector).verb(Verb::ModifySrq, Call::new(user.is_some()))?;
-        let now = self.query();
-        if limit.unwrap_or(now.srq_limit) > entries.unwrap_or(now.max_wr) {
+        let call = Call::new(Verb::ModifySrq, user.is_some());
+        self.rxe.finder.admit(call)?;
+        let before = self.query();
+        if limit.unwrap_or(before.srq_limit) > entries.unwrap_or(before.max_wr) {
             return Err(EINVAL);
         }
-        entries.map_or(Ok(()), |entries| self.resize(entries, user))?;
-        limit.inspect(|&limit| self.queue.set_limit(limit));
+        if let Some(entries) = entries {
+            self.resize(entries, user)?;
+        }
+        if let Some(limit) = limit {
+            self.queue.set_limit(limit);
+        }
         Ok(())
     }
 
@@ -106,6 +125,6 @@ impl srq::Operations<Rxe> for Srq {
     }
 
     fn destroy(&self) {
-        self.device.objects.srqs.give_back(1);
+        self.rxe.device.objects.srqs.give_back(1);
     }
 }

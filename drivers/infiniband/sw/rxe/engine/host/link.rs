@@ -13,7 +13,7 @@ use roce::{Fault, Link, Source, Unsent};
 
 /// Where the payload of `source` starts.
 #[inline(always)]
-pub(super) fn origin(queues: &QpQueues, source: Source) -> Origin<'_> {
+pub(crate) fn origin(queues: &QpQueues, source: Source) -> Origin<'_> {
     match source {
         Source::None => Origin::Inline(&[]),
         Source::Remote(first) => Origin::Remote(first),
@@ -27,55 +27,49 @@ pub(super) fn origin(queues: &QpQueues, source: Source) -> Origin<'_> {
 impl QpHost<'_> {
     /// Where `source` goes, if it is a datagram.
     #[inline(always)]
-    pub(super) fn address_handle(
-        &mut self,
+    pub(crate) fn address_handle(
+        &self,
         source: Source,
     ) -> Result<Option<Arc<AddressHandle>>, Fault> {
         match source {
             Source::Request { index, .. } if self.link.is_datagram() => {
                 let operand = self.resources.queues.sends.operand(index);
                 let pd = self.resources.memory.pd();
-                let handle = self.link.address_handle(self.device, pd, operand);
-                let mut kept = || self.strictly(|it| it.lost_handle(index)).flatten();
-                handle.or_else(|fault| kept().ok_or(fault)).map(Some)
+                self.link.address_handle(self.device, pd, operand).map(Some)
             }
             _ => Ok(None),
         }
     }
 
+    /// As [`Link::transmit`], to `handle` or else to the QP's peer.
     #[inline(always)]
-    pub(super) fn transmit_unharmed(
+    pub(crate) fn transmit_to(
         &mut self,
+        handle: Option<&AddressHandle>,
         headers: &Headers,
         source: Source,
         count: u32,
     ) -> Result<(), Unsent> {
-        let len = source.payload_len();
-        let handle = (self.address_handle(source)).map_err(|fault| Unsent { sent: 0, fault })?;
-        let handle = handle.as_ref().map(|handle| &handle.destination);
-        let Some(destination) = handle.or(self.link.peer.as_ref()).or_warn() else {
+        let named = handle.map(|handle| &handle.destination);
+        let Some(destination) = named.or(self.link.peer.as_ref()).or_warn() else {
             return Ok(());
         };
-        self.trace_packets(true, headers, len, 0..count, count);
+        let len = source.payload_len();
+        self.trace_sent(headers, len, count);
         let origin = origin(&self.resources.queues, source);
         let payload = self.resources.memory.gather(origin);
-        (self.transmitter).transmit(
-            destination,
-            headers,
-            (len, count),
-            payload,
-            self.step.local_qps,
-        )
+        let local_qps = &mut *self.step.local_qps;
+        self.transmitter
+            .transmit(destination, headers, (len, count), payload, local_qps)
     }
 }
 
 impl Link for QpHost<'_> {
     fn transmit(&mut self, headers: &Headers, source: Source, count: u32) -> Result<(), Unsent> {
-        self.strictly(|it| it.transmitting(headers, source, count));
-        if self.is_injecting() {
-            return self.transmit_injecting(headers, source, count);
+        match self.address_handle(source) {
+            Ok(handle) => self.transmit_to(handle.as_deref(), headers, source, count),
+            Err(fault) => Err(Unsent { sent: 0, fault }),
         }
-        self.transmit_unharmed(headers, source, count)
     }
 
     #[inline]

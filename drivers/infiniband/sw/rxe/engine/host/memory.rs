@@ -18,20 +18,40 @@ impl QpHost<'_> {
         len: u32,
         fill: impl Fn(usize, Target<'_>) -> Result<(), Fault>,
     ) -> Result<(), Fault> {
-        let (queues, memory) = (&self.resources.queues, &mut self.resources.memory);
-        let (pd, sges, index, offset) = match sink {
-            Sink::Receive { offset } => (queues.receives.pd, queues.receive_sges()?, None, offset),
-            Sink::Request { index, offset } => match queues.sends.data(index) {
-                Data::Sges(sges) => (memory.pd(), sges, Some(index), offset),
-                Data::Inline(_) => return Err(Fault::new(Reason::Malformed, len)),
-            },
+        let queues = &self.resources.queues;
+        let memory = &mut self.resources.memory;
+        match sink {
+            Sink::Receive { offset } => {
+                let sges = queues.receive_sges()?.range(offset, len);
+                memory.scatter(queues.receives.pd, queues.buffers(None), sges, fill)
+            }
+            Sink::Request { index, offset } => {
+                let Data::Sges(sges) = queues.sends.data(index) else {
+                    return Err(Fault::new(Reason::Malformed, len));
+                };
+                let buffers = queues.buffers(Some(index));
+                memory.scatter(memory.pd(), buffers, sges.range(offset, len), fill)
+            }
             Sink::Remote {
                 rkey,
                 address,
                 last,
-            } => return memory.write(Range { address, rkey, len }, last, fill),
-        };
-        memory.scatter(pd, queues.buffers(index), sges.range(offset, len), fill)
+            } => memory.write(Range { address, rkey, len }, last, fill),
+        }
+    }
+
+    /// Copies `len` bytes of a batch's payloads to `sink`, after skipping `skip` of them.
+    #[inline]
+    pub(crate) fn place_part(
+        &mut self,
+        sink: Sink,
+        payload: &Batch<'_>,
+        skip: usize,
+        len: u32,
+    ) -> Result<(), Fault> {
+        self.fill(sink, len, |offset, target| {
+            payload.copy_to(offset.plus(skip), target)
+        })
     }
 
     fn place_bytes(&mut self, sink: Sink, bytes: &[u8]) -> Result<(), Fault> {
@@ -52,20 +72,7 @@ impl<'a> Memory for QpHost<'a> {
 
     #[inline]
     fn place(&mut self, sink: Sink, payload: &Batch<'a>, len: u32) -> Result<(), Fault> {
-        let (mut sink, mut late) = (sink, 0);
-        if let Sink::Remote { rkey, address, .. } = &mut sink {
-            let (rkey, start) = (*rkey, *address);
-            let range = Range {
-                address: start,
-                rkey,
-                len,
-            };
-            late = self.strictly(|it| it.placing(range, payload)).unwrap_or(0);
-            *address = start.wrapping_add(late.into());
-        }
-        self.fill(sink, len.minus(late), |at, target| {
-            payload.copy_to(at.plus(late as usize), target)
-        })
+        self.place_part(sink, payload, 0, len)
     }
 
     fn place_grh(&mut self, packet: &Packet<Batch<'a>>) -> Result<(), Fault> {

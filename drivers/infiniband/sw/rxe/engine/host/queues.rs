@@ -11,28 +11,32 @@ use rdma::verbs::cq::Sender;
 use roce::{Fault, Packet, Queues, Received, Request, SendSlot, Status};
 
 impl QpHost<'_> {
+    /// Whether request `index` has been posted, and this step may take it.
+    #[inline]
+    pub(crate) fn can_fetch(&self, index: u32) -> bool {
+        let sends = &self.resources.queues.sends;
+        let producer = self.producer.unwrap_or_else(|| sends.ring.producer());
+        sends.can_fetch(index, producer)
+    }
+
     /// Out of line, as most looks at the send queue find nothing.
     #[inline(never)]
-    pub(super) fn take_request(&mut self, index: u32) -> Result<Request, Fault> {
+    pub(crate) fn take_request(&mut self, index: u32) -> Result<Request, Fault> {
         let sends = &mut self.resources.queues.sends;
         let request = sends.fetch(index)?;
-        trace::request(&self.device.handle, self.link.qpn.get(), &request, || {
-            sends.id(index)
-        });
+        let qpn = self.link.qpn.get();
+        trace::request(&self.device.handle, qpn, &request, || sends.id(index));
         self.traffic.posted(request.len, sends.is_signaled(index));
-        (self.strictly(|it| it.fetched(index, &request))).transpose()?;
         Ok(request)
     }
 
     #[inline]
     fn trace(&self, completion: &Completion) {
-        let (device, qpn) = (&self.device.handle, completion.qp.get());
-        let status = completion.status as u32;
         trace::completion(
-            device,
-            qpn,
+            &self.device.handle,
+            completion.qp.get(),
             completion.opcode,
-            status,
+            completion.status as u32,
             completion.len,
             completion.id,
         );
@@ -47,9 +51,9 @@ impl QpHost<'_> {
 
     #[inline]
     fn push_receive(&mut self, completion: Completion, sender: Option<Sender>, solicited: bool) {
-        self.strictly(|it| it.completing_receive(completion.status));
         self.trace(&completion);
-        if !(self.resources.queues).complete_receive(completion, sender, solicited) {
+        let queues = &mut self.resources.queues;
+        if !queues.complete_receive(completion, sender, solicited) {
             self.counters.add(Count::CqOverrun, 1);
         }
     }
@@ -58,14 +62,10 @@ impl QpHost<'_> {
 impl<'a> Queues for QpHost<'a> {
     #[inline]
     fn fetch(&mut self, index: u32) -> Option<Result<Request, Fault>> {
-        let sends = &self.resources.queues.sends;
-        let producer = self.producer.unwrap_or_else(|| sends.ring.producer());
-        let is_ready = sends.can_fetch(index, producer)
-            && self.strictly(|it| it.may_fetch(index)).unwrap_or(true);
-        match is_ready {
-            true if self.is_injecting() => self.fetch_injecting(index),
-            _ => is_ready.then(|| self.take_request(index)),
+        if !self.can_fetch(index) {
+            return None;
         }
+        Some(self.take_request(index))
     }
 
     #[inline]
@@ -73,11 +73,7 @@ impl<'a> Queues for QpHost<'a> {
         self.resources.queues.sends.slot(index)
     }
 
-    fn complete_send(&mut self, oldest: u32, mut status: Status) {
-        if let Some(injection) = &mut self.resources.injection {
-            status = injection.complete_send(oldest, status);
-        }
-        self.strictly(|it| it.completing_send(oldest, status));
+    fn complete_send(&mut self, _oldest: u32, status: Status) {
         let sends = &mut self.resources.queues.sends;
         let Some((completion, is_wanted)) = sends.complete(self.link.qpn, status) else {
             return;
@@ -89,13 +85,7 @@ impl<'a> Queues for QpHost<'a> {
     }
 
     fn take_receive(&mut self) -> Option<Result<u32, Fault>> {
-        match (
-            self.resources.queues.take_receive(),
-            &self.resources.injection,
-        ) {
-            (Some(Ok(len)), Some(injection)) => Some(injection.take_receive(len)),
-            (receive, _) => receive,
-        }
+        self.resources.queues.take_receive()
     }
 
     #[inline]
@@ -104,9 +94,6 @@ impl<'a> Queues for QpHost<'a> {
     }
 
     fn complete_receive(&mut self, received: &Received, last: &Packet<Batch<'a>>) {
-        if let Some(injection) = &self.resources.injection {
-            injection.complete_receive(received.len);
-        }
         let sender = self.link.is_datagram().then(|| Sender {
             qpn: received.source.get(),
             is_ipv4: last.payload.addresses().0.to_ipv4_mapped().is_some(),

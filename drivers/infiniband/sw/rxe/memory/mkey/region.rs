@@ -3,7 +3,6 @@
 //! Memory regions: pinned, paged on demand, DMA and fast-registration.
 
 use super::{Accessor, Extent, Mkey, Pages, Pd, PdId, RequiredAccess, Role};
-use crate::limits;
 use crate::memory::pager::Paging;
 use kernel::prelude::*;
 use kernel::sync::atomic::Acquire;
@@ -63,7 +62,7 @@ fn check_memory(memory: &Pages, rights: AccessFlags) -> Result {
 
 impl Mkey {
     fn create_fast(pd: &Pd, pages: u32) -> Result<(Arc<Self>, u32)> {
-        if pages > limits::FAST_REGION_PAGES {
+        if pages > pd.keys.device.limits.fast_region_pages {
             return Err(EINVAL);
         }
         let list = || DmaPages::with_capacity(pages as usize);

@@ -4,12 +4,13 @@
 
 use super::Rxe;
 use crate::device::port_mtu;
-use crate::limits;
+use crate::limits::{DeviceLimits, GIDS, MULTICAST_MEMBERS};
 use kernel::page::PAGE_SIZE;
 use kernel::sync::atomic::Relaxed;
 use rdma::net::NetDevice;
 use rdma::verbs::provider::{Attributes, Capabilities, Feature, Odp, PortAttributes};
 use rdma::verbs::qp;
+use roce::invariant::Exact;
 
 /// The netdev's hardware address, or a random one if it has none.
 pub(super) fn mac(netdev: &NetDevice) -> [u8; 6] {
@@ -25,28 +26,35 @@ pub(super) fn guid([a, b, c, d, e, f]: [u8; 6]) -> u64 {
     u64::from_ne_bytes([a ^ 0x02, b, c, 0xff, 0xfe, d, e, f])
 }
 
-pub(super) fn describe(device: &mut Attributes) -> Capabilities {
+pub(super) fn describe(device: &mut Attributes, limits: &DeviceLimits) -> Capabilities {
     device.fw_ver = crate::VERSION_NUMBER;
     device.vendor_id = 0xff_ffff;
     device.max_mr_size = u64::MAX;
     device.page_size_cap = 0xffff_f000 & !(PAGE_SIZE as u64).wrapping_sub(1);
-    device.max_fast_reg_page_list_len = limits::FAST_REGION_PAGES;
+    device.max_fast_reg_page_list_len = limits.fast_region_pages;
     device.max_pkeys = 1;
     device.local_ca_ack_delay = 15;
 
-    [device.max_pd, device.max_ah, device.max_cq, device.max_srq] = [limits::OBJECTS; 4];
-    [device.max_qp, device.max_mr, device.max_mw] = [limits::OBJECTS; 3];
-    [device.max_send_sge, device.max_recv_sge] = [limits::SGES; 2];
-    [device.max_sge_rd, device.max_srq_sge] = [limits::SGES; 2];
-    (device.max_qp_wr, device.max_srq_wr) = (limits::QUEUE_DEPTH, limits::QUEUE_DEPTH);
-    device.max_cqe = limits::CQ_ENTRIES;
-    device.max_qp_rd_atom = limits::READS.into();
-    device.max_qp_init_rd_atom = limits::READS.into();
-    device.max_res_rd_atom = const { limits::READS as u32 * limits::OBJECTS };
-    device.max_mcast_grp = limits::MULTICAST_GROUPS;
-    device.max_mcast_qp_attach = limits::MULTICAST_MEMBERS as u32;
-    device.max_total_mcast_qp_attach =
-        const { limits::MULTICAST_GROUPS * limits::MULTICAST_MEMBERS as u32 };
+    device.max_pd = limits.objects;
+    device.max_ah = limits.objects;
+    device.max_cq = limits.objects;
+    device.max_srq = limits.objects;
+    device.max_qp = limits.objects;
+    device.max_mr = limits.objects;
+    device.max_mw = limits.objects;
+    device.max_send_sge = limits.sges;
+    device.max_recv_sge = limits.sges;
+    device.max_sge_rd = limits.sges;
+    device.max_srq_sge = limits.sges;
+    device.max_qp_wr = limits.queue_depth;
+    device.max_srq_wr = limits.queue_depth;
+    device.max_cqe = limits.cq_entries;
+    device.max_qp_rd_atom = limits.reads.into();
+    device.max_qp_init_rd_atom = limits.reads.into();
+    device.max_res_rd_atom = limits.objects.times(limits.reads.into());
+    device.max_mcast_grp = limits.multicast_groups;
+    device.max_mcast_qp_attach = MULTICAST_MEMBERS as u32;
+    device.max_total_mcast_qp_attach = limits.multicast_groups.times(MULTICAST_MEMBERS as u32);
 
     let counters = Feature::BadPkeyCounter | Feature::BadQkeyCounter;
     let port = Feature::AvPortEnforce | Feature::PortActiveEvent | Feature::SystemImageGuid;
@@ -66,7 +74,7 @@ impl Rxe {
         port.max_mtu = *qp::Attributes::MTUS.end();
         // `IB_MTU_256` is 1.
         port.active_mtu = (port_mtu(netdev.mtu()) >> 7).ilog2();
-        port.gid_tbl_len = limits::GIDS;
+        port.gid_tbl_len = GIDS;
         port.max_msg_sz = roce::MAX_MESSAGE;
         port.port_cap_flags = self.port_capabilities.load(Relaxed);
         let saturate = |count: u64| u32::try_from(count).unwrap_or(u32::MAX);

@@ -5,10 +5,9 @@
 use super::{report, Qp, Rxe};
 use crate::abi::send::Limits;
 use crate::abi::sge::SGE_LEN;
-use crate::checks::{Check, QpChecks, Setting};
 use crate::context::MapInfo;
 use crate::engine::{Engine, PendingEvents};
-use crate::limits;
+use crate::finder::NewQp;
 use crate::link::QpLink;
 use crate::memory::QpMemory;
 use crate::queues::{CqProducer, Depth, QpQueues, ReceiveQueue, Ring, SendQueue};
@@ -21,66 +20,82 @@ use rdma::verbs::qp::{Capacity, Init, Kind};
 use rdma::verbs::UserData;
 use roce::invariant::Exact;
 use roce::{QpType, Qpn};
+use rxe_common::strict::{Check, Setting};
 
-/// Scatter entries and inline data share one area, so room for either is room for both.
-fn send_limits(init: &Init<'_, Rxe>, is_exact: bool) -> Result<Limits> {
-    let (size, inline) = (&init.capacity, init.capacity.max_inline_data);
-    let is_too_wide = size.max_send_sge > limits::SGES || inline > limits::INLINE_BYTES;
-    if is_too_wide || size.max_send_wr > limits::QUEUE_DEPTH {
+fn send_limits(init: &Init<'_, Rxe>, strict: Setting) -> Result<Limits> {
+    let asked = &init.capacity;
+    let highest = &init.pd.rxe.device.limits;
+    highest.check_queue(asked.max_send_wr, asked.max_send_sge)?;
+    if asked.max_inline_data > highest.inline_bytes {
         return Err(EINVAL);
     }
-    let max_sge = size.max_send_sge.max(inline.div_ceil(SGE_LEN as u32));
-    let (max_sge, max_inline) = match is_exact {
-        // Inline data is given as a list too.
-        true => (size.max_send_sge.max(max_sge.min(1)), inline),
-        false => (max_sge, max_sge.times(SGE_LEN as u32)),
-    };
-    Ok(Limits {
-        max_sge,
-        max_inline,
+    let mut limits = Limits {
+        max_sge: asked.max_send_sge,
+        max_inline: asked.max_inline_data,
         datagram: init.kind.is_datagram(),
         kernel: init.user.is_none(),
-    })
+    };
+    if !strict.has(Check::ExactSizes) {
+        // Scatter entries and inline data share one area, so room for either is room for both.
+        limits.max_sge = limits
+            .max_sge
+            .max(limits.max_inline.div_ceil(SGE_LEN as u32));
+        limits.max_inline = limits.max_sge.times(SGE_LEN as u32);
+    } else if limits.max_inline > 0 {
+        // Inline data is given as a list too.
+        limits.max_sge = limits.max_sge.max(1);
+    }
+    Ok(limits)
+}
+
+fn send_queue(init: &Init<'_, Rxe>, strict: Setting) -> Result<SendQueue> {
+    let limits = send_limits(init, strict)?;
+    let asked = init.capacity.max_send_wr;
+    let is_exact = strict.has(Check::ExactSizes);
+    // rdma-core cannot be made to refuse a request until a poll. So one too many must be seen.
+    let spare = u32::from(is_exact);
+    let depth = Depth {
+        entries: asked.plus(spare),
+        is_exact,
+    };
+    let context = init.user.as_ref().map(UserData::context);
+    let mut ring = Ring::new(depth, limits.entry_len(), context)?;
+    ring.depth = ring.depth.minus(spare);
+    let ring = Arc::new(ring, GFP_KERNEL_ACCOUNT)?;
+    let mut sends = SendQueue::new(ring, limits, asked, init.signal_all)?;
+    sends.keeps_unsignaled = strict.has(Check::SendQueueOverflow);
+    Ok(sends)
+}
+
+fn receive_queue(init: &Init<'_, Rxe>, strict: Setting) -> Result<Arc<ReceiveQueue>> {
+    if let Some(shared) = init.srq {
+        return Ok(shared.queue.clone());
+    }
+    let asked = &init.capacity;
+    let highest = &init.pd.rxe.device.limits;
+    highest.check_queue(asked.max_recv_wr, asked.max_recv_sge)?;
+    let depth = Depth {
+        entries: asked.max_recv_wr,
+        is_exact: strict.has(Check::ExactSizes),
+    };
+    let context = init.user.as_ref().map(UserData::context);
+    ReceiveQueue::new(init.pd.memory.id, depth, asked.max_recv_sge, context, None)
 }
 
 /// Makes the queues, and tells a process where to map them.
 fn queues(init: &mut Init<'_, Rxe>, qpn: u32, strict: Setting) -> Result<QpQueues> {
-    let is_exact = strict.has(Check::ExactSizes);
-    let depth = |entries| Depth { entries, is_exact };
-    let (limits, size, pd) = (
-        send_limits(init, is_exact)?,
-        &init.capacity,
-        init.pd.memory.id,
-    );
-    let context = init.user.as_ref().map(UserData::context);
-    let receives = match init.srq {
-        Some(shared) => shared.queue.clone(),
-        None => ReceiveQueue::new(
-            pd,
-            depth(size.max_recv_wr),
-            size.max_recv_sge,
-            context,
-            None,
-        )?,
-    };
-    // rdma-core cannot be made to refuse a request until a poll. So one too many must be seen.
-    let spare = u32::from(is_exact);
-    let mut ring = Ring::new(
-        depth(size.max_send_wr.plus(spare)),
-        limits.entry_len(),
-        context,
-    )?;
-    ring.depth = ring.depth.minus(spare);
+    let receives = receive_queue(init, strict)?;
+    let sends = send_queue(init, strict)?;
     if let Some(user) = &init.user {
         if user.request_len() > 0 {
             return Err(EINVAL);
         }
-        let own_receives = (init.srq).map_or_else(|| receives.map_info(), |_| MapInfo::default());
-        user.reply([own_receives, ring.map_info()].as_bytes())?;
+        let own_receives = match init.srq {
+            Some(_) => MapInfo::default(),
+            None => receives.map_info(),
+        };
+        user.reply([own_receives, sends.ring.map_info()].as_bytes())?;
     }
-    let ring = Arc::new(ring, GFP_KERNEL_ACCOUNT)?;
-    let mut sends = SendQueue::new(ring, limits, size.max_send_wr, init.signal_all)?;
-    sends.keeps_unsignaled = strict.has(Check::SendQueueOverflow);
     let send_cq = CqProducer::new(init.send_cq.queue.clone(), qpn)?;
     let receive_cq = CqProducer::new(init.receive_cq.queue.clone(), qpn)?;
     QpQueues::new(
@@ -90,51 +105,84 @@ fn queues(init: &mut Init<'_, Rxe>, qpn: u32, strict: Setting) -> Result<QpQueue
     )
 }
 
-fn build(mut init: Init<'_, Rxe>, number: u32) -> Result<(Arc<Qp>, u32, Capacity)> {
-    let (rxe, qpn) = (&init.pd.rxe, Qpn::new(number));
-    let strict = rxe.strict.setting();
-    let queues = queues(&mut init, number, strict)?;
-    let checks = (strict.is_on()).then(|| QpChecks::new(&rxe.strict, strict, &queues));
-    let (capacity, sends) = (report::capacity(&queues), &queues.sends);
-    let (limits, receives) = (sends.limits, queues.receives.clone());
-    let (send_ring, send_slots) = (sends.ring.clone(), Atomic::new(sends.grows_beyond()));
+fn link(init: &Init<'_, Rxe>, qpn: Qpn) -> QpLink {
     let qp_type = match init.kind {
         Kind::Rc => QpType::Rc,
         Kind::Uc => QpType::Uc,
         Kind::Ud => QpType::Ud,
         Kind::Gsi => QpType::Gsi,
     };
+    let namespace = init.user.as_ref().map(|_| NamespaceId::current());
+    QpLink::new(qpn, qp_type, namespace, init.pd.rxe.handles.clone())
+}
+
+/// Makes the QP for which `qpn` has been reserved.
+fn build(mut init: Init<'_, Rxe>, qpn: Qpn) -> Result<Arc<Qp>> {
+    let rxe = &init.pd.rxe;
+    let strict = rxe.finder.setting();
+    let queues = queues(&mut init, qpn.get(), strict)?;
+    let link = link(&init, qpn);
+    let wrapper = rxe.finder.wrap(NewQp {
+        setting: strict,
+        name: link.name(),
+        sends: &queues.sends,
+        send_cq: &init.send_cq.delay,
+        receive_cq: &init.receive_cq.delay,
+    })?;
     let memory = QpMemory::new(init.pd.memory.clone(), qpn, init.user.is_none());
-    let namespace = init.user.is_some().then(NamespaceId::current);
-    let link = QpLink::new(qpn, qp_type, namespace, rxe.handles.clone());
-    let (events, checks) = (PendingEvents::new(init.events)?, checks.transpose()?);
-    let engine = || Engine::new(queues, memory, link, events, checks);
+    let events = PendingEvents::new(init.events)?;
     let context = init.user.as_ref().map(UserData::context).cloned();
     let qp = Qp {
-        task: QpTask::new(&rxe.scheduler, context, qpn, engine)?,
+        rxe: rxe.clone(),
         kind: init.kind,
+        name: link.name(),
         is_strict: strict.is_on(),
-        send_ring,
-        send_slots,
-        limits,
-        receives,
-        capacity,
+        send_ring: queues.sends.ring.clone(),
+        send_slots: Atomic::new(queues.sends.grows_beyond()),
+        limits: queues.sends.limits,
+        receives: queues.receives.clone(),
+        capacity: report::capacity(&queues, &rxe.device.limits),
         send_cq: init.send_cq.queue.clone(),
         receive_cq: init.receive_cq.queue.clone(),
+        // The engine is large, so it is made in its place and not on this stack.
+        task: QpTask::new(&rxe.scheduler, context, qpn, || {
+            Engine::new(queues, memory, link, events, wrapper)
+        })?,
     };
     let qp = Arc::new(qp, GFP_KERNEL_ACCOUNT)?;
-    (rxe.scheduler.tasks).publish(number, qp.task.clone(), GFP_KERNEL_ACCOUNT)?;
-    Ok((qp, number, capacity))
+    let task = qp.task.clone();
+    rxe.scheduler
+        .tasks
+        .publish(qpn.get(), task, GFP_KERNEL_ACCOUNT)?;
+    if let Err(error) = rxe.finder.adopt(&qp.task) {
+        qp.task.stop();
+        return Err(error);
+    }
+    Ok(qp)
+}
+
+fn reserve_number(rxe: &Rxe, kind: Kind) -> Result<u32> {
+    let tasks = &rxe.scheduler.tasks;
+    if let Kind::Gsi = kind {
+        tasks.reserve(Qpn::GSI.get(), GFP_KERNEL)?;
+        return Ok(Qpn::GSI.get());
+    }
+    tasks.reserve_next(rxe.device.numbers.qpns(), GFP_KERNEL)
 }
 
 pub(super) fn create(init: Init<'_, Rxe>) -> Result<(Arc<Qp>, u32, Capacity)> {
-    let (rxe, gsi) = (&init.pd.rxe, Qpn::GSI.get());
-    let tasks = &rxe.scheduler.tasks;
+    let rxe = &init.pd.rxe;
     rxe.device.objects.qps.admit(|| {
-        let number = match init.kind {
-            Kind::Gsi => tasks.reserve(gsi, GFP_KERNEL).map(|()| gsi),
-            _ => tasks.reserve_next(rxe.device.numbers.qpns(), GFP_KERNEL),
-        }?;
-        build(init, number).inspect_err(|_| tasks.remove(number))
+        let number = reserve_number(rxe, init.kind)?;
+        match build(init, Qpn::new(number)) {
+            Ok(qp) => {
+                let capacity = qp.capacity;
+                Ok((qp, number, capacity))
+            }
+            Err(error) => {
+                rxe.scheduler.tasks.remove(number);
+                Err(error)
+            }
+        }
     })
 }

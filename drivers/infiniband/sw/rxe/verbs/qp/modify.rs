@@ -5,15 +5,18 @@
 use super::Qp;
 use crate::device::{Device, PORT};
 use crate::engine::Engine;
-use crate::limits;
+use crate::events::{Explained, LogRate, Subject};
 use crate::link::Destination;
 use core::fmt::{self, Display, Formatter};
 use core::ops::RangeInclusive;
 use kernel::prelude::*;
 use rdma::memory::AccessFlags;
+use rdma::task::Process;
+use rdma::text::Text;
 use rdma::verbs::ah::Address;
 use rdma::verbs::qp::{Attributes, Mask, MaskError};
 use roce::{Access, Changes, Mtu, Psn, Qpn, ResponderResource, State};
+use rxe_common::event::{self, Kind};
 
 const STATES: [(State, &str); 7] = [
     (State::Reset, "RESET"),
@@ -25,18 +28,60 @@ const STATES: [(State, &str); 7] = [
     (State::Error, "ERR"),
 ];
 
+fn state_of(number: u32) -> Option<State> {
+    let (state, _) = STATES.get(number as usize)?;
+    Some(*state)
+}
+
 fn state_name(state: u32) -> &'static str {
-    (STATES.get(state as usize)).map_or("an unknown state", |(_, name)| name)
+    match STATES.get(state as usize) {
+        Some((_, name)) => name,
+        None => "an unknown state",
+    }
 }
 
 /// Why a change is refused.
-enum ModifyError {
+enum Refusal {
     Mask(MaskError),
-    OutOfRange(&'static str, u32, RangeInclusive<u32>),
-    Other(&'static str, Error),
+    OutOfRange {
+        name: &'static str,
+        value: u32,
+        allowed: RangeInclusive<u32>,
+    },
+    UnknownAccessFlag,
+    MixedFamilies,
+    SourceRemoved(Error),
+    LoopbackChange,
+    MoreResources,
+    NoMemory,
 }
 
-impl Display for ModifyError {
+impl Refusal {
+    fn errno(&self) -> Error {
+        match self {
+            Self::SourceRemoved(errno) => *errno,
+            Self::NoMemory => ENOMEM,
+            _ => EINVAL,
+        }
+    }
+
+    /// As [`event::Explanation::code`].
+    fn code(&self) -> &'static str {
+        match self {
+            Self::Mask(MaskError::Transition) => "transition",
+            Self::Mask(MaskError::Missing(name) | MaskError::Unexpected(name))
+            | Self::OutOfRange { name, .. } => name,
+            Self::UnknownAccessFlag => "qp_access_flags",
+            Self::MixedFamilies => "mixed-families",
+            Self::SourceRemoved(_) => "source-removed",
+            Self::LoopbackChange => "loopback-change",
+            Self::MoreResources => "more-resources",
+            Self::NoMemory => "no-memory",
+        }
+    }
+}
+
+impl Display for Refusal {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {
             Self::Mask(MaskError::Transition) => f.write_str("qp_state cannot change like that"),
@@ -44,60 +89,96 @@ impl Display for ModifyError {
             Self::Mask(MaskError::Unexpected(name)) => {
                 write!(f, "{name} is not allowed in attr_mask")
             }
-            Self::OutOfRange(name, value, allowed) => match (allowed.start(), allowed.end()) {
-                (low, high) if low == high => write!(f, "{name} is {value} but must be {low}"),
-                (low, high) => write!(f, "{name} is {value} but must be from {low} to {high}"),
-            },
-            Self::Other(reason, _) => f.write_str(reason),
+            Self::OutOfRange {
+                name,
+                value,
+                allowed,
+            } if allowed.start() == allowed.end() => {
+                write!(f, "{name} is {value} but must be {}", allowed.start())
+            }
+            Self::OutOfRange {
+                name,
+                value,
+                allowed,
+            } => {
+                write!(
+                    f,
+                    "{name} is {value} but must be from {} to {}",
+                    allowed.start(),
+                    allowed.end()
+                )
+            }
+            Self::UnknownAccessFlag => f.write_str("qp_access_flags has an unknown bit"),
+            Self::MixedFamilies => {
+                f.write_str("ah_attr has one IPv4 and one IPv6 GID; choose another sgid_index")
+            }
+            Self::SourceRemoved(_) => f.write_str("the GID at sgid_index has been removed"),
+            Self::LoopbackChange => {
+                f.write_str("ah_attr cannot move a connection onto or off its own device")
+            }
+            Self::MoreResources => {
+                f.write_str("max_dest_rd_atomic cannot grow once the QP receives")
+            }
+            Self::NoMemory => f.write_str("out of memory"),
         }
     }
 }
 
-fn check_values(given: &Attributes, state: u32) -> Result<(), ModifyError> {
-    macro_rules! within {
-        ($($name:ident: $allowed:expr,)*) => {
-            [$((stringify!($name), given.$name.map(u32::from), $allowed)),*]
-        };
+/// Checks the attribute `name`, if it is given.
+fn check_range(
+    name: &'static str,
+    value: Option<impl Into<u32>>,
+    allowed: RangeInclusive<u32>,
+) -> Result<(), Refusal> {
+    match value.map(Into::into) {
+        Some(value) if !allowed.contains(&value) => Err(Refusal::OutOfRange {
+            name,
+            value,
+            allowed,
+        }),
+        _ => Ok(()),
     }
-    let ranges = within! {
-        cur_qp_state: state..=state,
-        port_num: PORT..=PORT,
-        pkey_index: 0..=0,
-        path_mtu: Attributes::MTUS,
-        dest_qp_num: 0..=Qpn::MULTICAST.get(),
-        timeout: 0..=31,
-        retry_cnt: 0..=7,
-        rnr_retry: 0..=7,
-        min_rnr_timer: 0..=31,
-        max_rd_atomic: 0..=limits::READS.into(),
-        max_dest_rd_atomic: 0..=limits::READS.into(),
-        path_mig_state: Attributes::MIGRATION_STATES,
-    };
-    for (name, value, allowed) in ranges {
-        if let Some(value) = value.filter(|value| !allowed.contains(value)) {
-            return Err(ModifyError::OutOfRange(name, value, allowed));
-        }
-    }
+}
+
+fn check_values(device: &Device, given: &Attributes, state: u32) -> Result<(), Refusal> {
+    let reads = u32::from(device.limits.reads);
+    check_range("cur_qp_state", given.cur_qp_state, state..=state)?;
+    check_range("port_num", given.port_num, PORT..=PORT)?;
+    check_range("pkey_index", given.pkey_index, 0..=0)?;
+    check_range("path_mtu", given.path_mtu, Attributes::MTUS)?;
+    check_range("dest_qp_num", given.dest_qp_num, 0..=Qpn::MULTICAST.get())?;
+    check_range("timeout", given.timeout, 0..=31)?;
+    check_range("retry_cnt", given.retry_cnt, 0..=7)?;
+    check_range("rnr_retry", given.rnr_retry, 0..=7)?;
+    check_range("min_rnr_timer", given.min_rnr_timer, 0..=31)?;
+    check_range("max_rd_atomic", given.max_rd_atomic, 0..=reads)?;
+    check_range("max_dest_rd_atomic", given.max_dest_rd_atomic, 0..=reads)?;
+    check_range(
+        "path_mig_state",
+        given.path_mig_state,
+        Attributes::MIGRATION_STATES,
+    )?;
     let access = AccessFlags::from(given.qp_access_flags.unwrap_or(0) as u32);
-    let unknown = ModifyError::Other("qp_access_flags has an unknown bit", EINVAL);
-    access.is_supported().then_some(()).ok_or(unknown)
+    if !access.is_supported() {
+        return Err(Refusal::UnknownAccessFlag);
+    }
+    Ok(())
 }
 
-fn new_peer(device: &Device, address: &Address) -> Result<Destination, ModifyError> {
+fn new_peer(device: &Device, address: &Address) -> Result<Destination, Refusal> {
     let vector = &address.vector;
     if vector.source.to_ipv4_mapped().is_some() != vector.destination.to_ipv4_mapped().is_some() {
-        let why = "ah_attr has one IPv4 and one IPv6 GID; choose another sgid_index";
-        return Err(ModifyError::Other(why, EINVAL));
+        return Err(Refusal::MixedFamilies);
     }
     Destination::new(device, address).map_err(|error| match error {
-        ENOMEM => ModifyError::Other("out of memory", error),
-        _ => ModifyError::Other("the GID at sgid_index has been removed", error),
+        ENOMEM => Refusal::NoMemory,
+        _ => Refusal::SourceRemoved(error),
     })
 }
 
 fn transport_changes(given: &Attributes) -> Changes {
     Changes {
-        state: (given.qp_state).and_then(|state| Some(STATES.get(state as usize)?.0)),
+        state: given.qp_state.and_then(state_of),
         receive_psn: given.rq_psn.map(Psn::new),
         send_psn: given.sq_psn.map(Psn::new),
         mtu: given.path_mtu_bytes().and_then(Mtu::new),
@@ -117,61 +198,86 @@ fn transport_changes(given: &Attributes) -> Changes {
 
 /// What a change needs that cannot be made while the QP is owned.
 struct Prepared {
-    peer: Option<Result<Destination, ModifyError>>,
-    resources: Option<Result<KVec<ResponderResource>, ModifyError>>,
+    peer: Option<Destination>,
+    resources: Option<KVec<ResponderResource>>,
 }
 
 impl Prepared {
-    fn new(device: &Device, given: &Attributes, address: Option<&Address>) -> Self {
-        let resources = |count| {
-            KVec::from_elem(ResponderResource::default(), count, GFP_KERNEL_ACCOUNT)
-                .map_err(|_| ModifyError::Other("out of memory", ENOMEM))
+    fn new(
+        device: &Device,
+        given: &Attributes,
+        address: Option<&Address>,
+    ) -> Result<Self, Refusal> {
+        let mut prepared = Self {
+            peer: None,
+            resources: None,
         };
-        Self {
-            peer: address.map(|address| new_peer(device, address)),
-            resources: (given.max_dest_rd_atomic.map(roce::responder_resources)).map(resources),
+        if let Some(address) = address {
+            prepared.peer = Some(new_peer(device, address)?);
         }
+        if let Some(depth) = given.max_dest_rd_atomic {
+            let count = roce::responder_resources(depth);
+            let resources =
+                KVec::from_elem(ResponderResource::default(), count, GFP_KERNEL_ACCOUNT);
+            prepared.resources = Some(resources.map_err(|_| Refusal::NoMemory)?);
+        }
+        Ok(prepared)
     }
 
-    fn install(self, engine: &mut Engine) -> Result<(), ModifyError> {
-        let (peer, resources) = (self.peer.transpose()?, self.resources.transpose()?);
-        let (old_peer, old) = (&mut engine.link.peer, &mut engine.resources.responder);
-        let refuse = |why| Err(ModifyError::Other(why, EINVAL));
-        let both = old_peer.as_ref().zip(peer.as_ref());
-        if both.is_some_and(|(old, new)| old.is_loopback != new.is_loopback) {
-            return refuse("ah_attr cannot move a connection onto or off its own device");
-        }
-        match resources {
-            Some(new) if old.is_empty() => *old = new,
-            Some(new) if new.len() > old.len() => {
-                return refuse("max_dest_rd_atomic cannot grow once the QP receives")
+    fn install(self, engine: &mut Engine) -> Result<(), Refusal> {
+        if let (Some(old), Some(new)) = (&engine.link.peer, &self.peer) {
+            if old.is_loopback != new.is_loopback {
+                return Err(Refusal::LoopbackChange);
             }
+        }
+        let old = &mut engine.resources.responder;
+        match self.resources {
+            Some(new) if old.is_empty() => *old = new,
+            Some(new) if new.len() > old.len() => return Err(Refusal::MoreResources),
             _ => {}
         }
-        *old_peer = peer.or(old_peer.take());
+        if self.peer.is_some() {
+            engine.link.peer = self.peer;
+        }
         Ok(())
     }
 }
 
-/// Makes a change, or logs why not.
+#[cold]
+fn report_refusal(qp: &Qp, engine: &Engine, to: u32, refusal: &Refusal) {
+    let from = state_name(engine.transport.state() as u32);
+    let arguments = Text::<48>::new(format_args!("from {from} to {}", state_name(to)));
+    let explained = Explained::new(refusal.code(), format_args!("{refusal}"));
+    let subject = Subject {
+        process: (!qp.limits.kernel).then(Process::current),
+        qp: Some(qp.name),
+        request: None,
+    };
+    let kind = Kind::VerbRefused {
+        verb: event::Text(b"modify_qp"),
+        arguments: event::Text(arguments.as_bytes()),
+        errno: refusal.errno().to_errno().wrapping_neg(),
+        cause: explained.explanation(),
+    };
+    qp.rxe.device.report(&subject, kind, LogRate::Low);
+}
+
+/// Makes a change, or reports why not.
 pub(super) fn modify(qp: &Qp, mask: Mask, given: &Attributes, address: Option<&Address>) -> Result {
-    let device = qp.task.device();
+    let device = &qp.rxe.device;
+    // Its error waits, since one in the mask or in a value is the better explanation.
     let prepared = Prepared::new(device, given, address);
     qp.task.control(|engine, step| {
         let from = engine.transport.state() as u32;
         let to = given.qp_state.unwrap_or(from);
-        let checked = (mask.check(qp.kind, from, to).map_err(ModifyError::Mask))
-            .and_then(|()| check_values(given, from))
-            .and_then(|()| prepared.install(engine));
-        if let Err(error) = checked {
-            let (name, from, to) = (&engine.link, state_name(from), state_name(to));
-            device.log(format_args!(
-                "{name}: modify_qp from {from} to {to} refused: {error}"
-            ));
-            return Err(match error {
-                ModifyError::Other(_, errno) => errno,
-                ModifyError::Mask(_) | ModifyError::OutOfRange(..) => EINVAL,
-            });
+        let check_and_install = || {
+            mask.check(qp.kind, from, to).map_err(Refusal::Mask)?;
+            check_values(device, given, from)?;
+            prepared?.install(engine)
+        };
+        if let Err(refusal) = check_and_install() {
+            report_refusal(qp, engine, to, &refusal);
+            return Err(refusal.errno());
         }
         engine.attributes.merge(given);
         engine.modify(step, &transport_changes(given));

@@ -12,7 +12,8 @@ use roce::invariant::Exact;
 use roce::{Atomic, ImmOrInv, Local, Qpn, Request, Rkey, WrOpcode};
 
 fn translate(wr: &SendWr<'_, Rxe>) -> Result<SendWqe> {
-    let ((address, key), mut operand) = (wr.remote, Operand::None);
+    let (address, key) = wr.remote;
+    let mut operand = Operand::None;
     let opcode = match wr.operation {
         Operation::Send(data) => WrOpcode::Send(data.map_or(ImmOrInv::None, ImmOrInv::Immediate)),
         Operation::SendInvalidate(key) => WrOpcode::Send(ImmOrInv::Invalidate(Rkey(key))),
@@ -35,7 +36,7 @@ fn translate(wr: &SendWr<'_, Rxe>) -> Result<SendWqe> {
             WrOpcode::Local(Local::Invalidate)
         }
         Operation::Register(mr, length, access) => {
-            mr.stage(key, address, length)?;
+            mr.key.stage(key, address, length)?;
             let access = access.into();
             operand = Operand::Register { key, access };
             WrOpcode::Local(Local::Register)
@@ -43,7 +44,8 @@ fn translate(wr: &SendWr<'_, Rxe>) -> Result<SendWqe> {
     };
     let inline_len: usize = wr.inline_data().map(|piece| piece.len()).sum();
     let mut request = Request::new(opcode, inline_len.try_into()?);
-    (request.address, request.rkey) = (address, Rkey(key));
+    request.address = address;
+    request.rkey = Rkey(key);
     request.fence = wr.flags.contains(SendFlag::Fence);
     request.solicited = wr.flags.contains(SendFlag::Solicited);
     Ok(SendWqe {
@@ -56,15 +58,32 @@ fn translate(wr: &SendWr<'_, Rxe>) -> Result<SendWqe> {
 
 /// Adds `wr` to `ring`, to which nothing else is adding. For any context.
 pub(super) fn send(ring: &Ring, limits: &Limits, wr: &SendWr<'_, Rxe>) -> Result {
-    let (wqe, mut entry) = (translate(wr)?, [0; LONGEST_ENTRY]);
-    let len = match wqe.request.opcode {
-        _ if wqe.request.len == 0 => wqe.encode(ring_sges(wr.sges), limits, &mut entry),
-        WrOpcode::Read | WrOpcode::Atomic(_) => return Err(EINVAL),
-        _ => wqe.encode_inline(limits, &mut entry).map(|room| {
-            let mut room = Target::from(room);
-            let append = |at: usize, piece| at.plus(room.slice(at, usize::MAX).copy_from(piece));
-            wr.inline_data().fold(0, append).plus(offset::DATA)
-        }),
+    let wqe = translate(wr)?;
+    let mut entry = [0; LONGEST_ENTRY];
+    // Only inline data gives a translated request a length.
+    let len = if wqe.request.len == 0 {
+        let sges = ring_sges(wr.sges);
+        wqe.encode(sges, limits, &mut entry).map_err(|_| EINVAL)?
+    } else {
+        encode_inline(&wqe, wr, limits, &mut entry)?
     };
-    ring.post(len.ok().and_then(|len| entry.get(..len)).ok_or(EINVAL)?)
+    ring.post(entry.get(..len).ok_or(EINVAL)?)
+}
+
+/// Writes `wqe` to `entry` with the inline data of `wr`, and returns the length of both.
+fn encode_inline(
+    wqe: &SendWqe,
+    wr: &SendWr<'_, Rxe>,
+    limits: &Limits,
+    entry: &mut [u8],
+) -> Result<usize> {
+    if matches!(wqe.request.opcode, WrOpcode::Read | WrOpcode::Atomic(_)) {
+        return Err(EINVAL);
+    }
+    let mut room = Target::from(wqe.encode_inline(limits, entry).map_err(|_| EINVAL)?);
+    let mut copied = 0usize;
+    for piece in wr.inline_data() {
+        copied = copied.plus(room.slice(copied, usize::MAX).copy_from(piece));
+    }
+    Ok(offset::DATA.plus(copied))
 }

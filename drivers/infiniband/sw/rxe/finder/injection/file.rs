@@ -1,0 +1,130 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The debugfs file `rdma_rxe/faults`, which takes rules and lists them.
+
+use super::{InjectionWorker, Targets};
+use core::fmt::{self, Arguments, Formatter};
+use kernel::prelude::*;
+use kernel::{debugfs, sync::Arc, uaccess::UserSliceReader};
+use rdma::debugfs::File;
+use rxe_common::injection::{Rule, MAX_RULES};
+
+/// The longest write, in bytes.
+const MAX_INPUT: usize = 16 << 10;
+
+pub(crate) type RuleFile = File<Rules>;
+
+/// What lies behind the file.
+pub(crate) struct Rules(Arc<Targets>);
+
+pub(crate) fn create_rule_file(targets: Arc<Targets>) -> Result<RuleFile> {
+    File::new::<crate::LocalModule>(c"rdma_rxe", c"faults", Rules(targets))
+}
+
+/// What a line asks for.
+enum Line<'a> {
+    Clear,
+    Add {
+        device: &'a Arc<InjectionWorker>,
+        rule: Rule,
+    },
+}
+
+/// Logs `why`, and returns `error`.
+fn refuse(error: Error, why: Arguments<'_>) -> Error {
+    pr_warn!("fault: refused: {why}\n");
+    error
+}
+
+/// The device called `name`, or else one whose name differs from it only in case.
+fn find<'a>(devices: &'a [Arc<InjectionWorker>], name: &[u8]) -> Option<&'a Arc<InjectionWorker>> {
+    let mut similar = None;
+    for device in devices {
+        let own = device.device_name();
+        if own.as_bytes() == name {
+            return Some(device);
+        }
+        if own.as_bytes().eq_ignore_ascii_case(name) {
+            similar = similar.or(Some(device));
+        }
+    }
+    similar
+}
+
+fn parse<'a>(line: &str, devices: &'a [Arc<InjectionWorker>]) -> Result<Line<'a>> {
+    if line.eq_ignore_ascii_case("clear") {
+        return Ok(Line::Clear);
+    }
+    let rule = Rule::parse(line).map_err(|why| refuse(EINVAL, format_args!("{why}")))?;
+    let name = rule.host;
+    match find(devices, name.as_str().as_bytes()) {
+        Some(device) => Ok(Line::Add { device, rule }),
+        None => Err(refuse(
+            EINVAL,
+            format_args!("'{name}' is not a device of this driver; `rdma link` lists them"),
+        )),
+    }
+}
+
+fn carry_out(line: Line<'_>, devices: &[Arc<InjectionWorker>]) -> Result {
+    let Line::Add { device, rule } = line else {
+        for device in devices {
+            device.injector.clear();
+            device.catch_up();
+        }
+        return Ok(());
+    };
+    match device.add(rule) {
+        Err(ENOSPC) => Err(refuse(
+            ENOSPC,
+            format_args!("a device holds at most {MAX_RULES} rules; write 'clear'"),
+        )),
+        result => result,
+    }
+}
+
+/// The lines of `text` that are neither empty nor comments.
+fn lines(text: &str) -> impl Iterator<Item = &str> {
+    let trimmed = text.lines().map(str::trim);
+    trimmed.filter(|line| !line.is_empty() && !line.starts_with('#'))
+}
+
+impl debugfs::Reader for Rules {
+    fn read_from_slice(&self, reader: &mut UserSliceReader) -> Result {
+        if reader.len() > MAX_INPUT {
+            return Err(refuse(
+                E2BIG,
+                format_args!("a write may have {MAX_INPUT} bytes at most"),
+            ));
+        }
+        let mut bytes = KVVec::zeroed(reader.len(), GFP_KERNEL)?;
+        reader.read_slice(&mut bytes)?;
+        let Ok(text) = core::str::from_utf8(&bytes) else {
+            return Err(refuse(EINVAL, format_args!("it is not UTF-8 text")));
+        };
+        let devices = self.0.all()?;
+        // If one line is bad, none is taken.
+        for line in lines(text) {
+            parse(line, &devices)?;
+        }
+        for line in lines(text) {
+            carry_out(parse(line, &devices)?, &devices)?;
+        }
+        Ok(())
+    }
+}
+
+impl debugfs::Writer for Rules {
+    fn write(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        for device in self.0.workers.lock().iter() {
+            for active in (0..).map_while(|index| device.injector.rule(index)) {
+                writeln!(
+                    f,
+                    "fired={} matched={} {}",
+                    active.fired, active.matched, active.rule
+                )?;
+            }
+        }
+        Ok(())
+    }
+}
