@@ -16,7 +16,9 @@ use rxe_common::event;
 
 pub(crate) const LONGEST_ENTRY: usize = offset::DATA + DeviceLimits::HIGHEST.inline_bytes as usize;
 // The longest scatter list fits where the longest inline data does.
-static_assert!(DeviceLimits::HIGHEST.sges <= DeviceLimits::HIGHEST.inline_bytes / SGE_LEN as u32);
+static_assert!(
+    DeviceLimits::HIGHEST.sges as usize <= DeviceLimits::HIGHEST.inline_bytes as usize / SGE_LEN
+);
 
 /// A process's queue starts with this many slots, and grows with what it has outstanding.
 const FIRST_SLOTS: u32 = 4;
