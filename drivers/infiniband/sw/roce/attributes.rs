@@ -58,7 +58,7 @@ impl Mtu {
     /// 256 bytes.
     pub const MIN: Self = Self { log2: 8 };
 
-    /// Checks a byte count.
+    /// The MTU of so many bytes, if there is one.
     pub const fn new(bytes: u32) -> Option<Self> {
         match bytes.trailing_zeros() {
             log2 @ 8..=12 if bytes.is_power_of_two() => Some(Self { log2: log2 as u8 }),
@@ -75,8 +75,8 @@ impl Mtu {
     /// The number of packets in a message of `len` bytes. An empty message has one.
     #[inline]
     pub const fn packets(self, len: u32) -> u32 {
-        let full = len.saturating_sub(1).wrapping_shr(self.log2 as u32);
-        full.wrapping_add(1)
+        let before_last = len.saturating_sub(1).wrapping_shr(self.log2 as u32);
+        before_last.wrapping_add(1)
     }
 
     /// The bytes in so many full packets of one message.
@@ -106,14 +106,17 @@ impl Access {
 }
 
 impl Flush {
-    /// The rights that the QP and the region must grant: bit 8 for global visibility, and bit 9
-    /// for persistence.
+    /// The rights that the QP and the region must grant.
+    ///
+    /// `IB_ACCESS_FLUSH_GLOBAL` and `IB_ACCESS_FLUSH_PERSISTENT` are the two bits of the placement
+    /// type, moved up by eight.
     #[inline]
     pub const fn access(self) -> Access {
         Access((self.placement() as u32) << 8)
     }
 }
 
+/// Declares each setting once, for both [`Attributes`] and [`Changes`], with its value after RESET.
 macro_rules! attributes {
     ($($(#[$doc:meta])* $name:ident: $type:ty = $default:expr,)*) => {
         /// The settings of a QP.
@@ -155,7 +158,8 @@ attributes! {
     pkey: u16 = 0xffff,
     /// The key that UD packets must carry.
     qkey: u32 = 0,
-    /// A retry is counted after 4.096 µs times two to this power, at least 268 ms; 0 means never.
+    /// A retry is counted after a silence of 4.096 µs times two to this power, but no sooner than
+    /// [`Config::min_timeout`](crate::Config::min_timeout). 0 means never.
     timeout: u8 = 0,
     /// How many retries without progress are allowed.
     retry_count: u8 = 0,
@@ -165,7 +169,7 @@ attributes! {
     min_rnr_timer: u8 = 0,
     /// How many READs and atomic operations this QP may have outstanding.
     max_rd_atomic: u8 = 0,
-    /// How many the peer may. See [`responder_resources`](crate::responder_resources).
+    /// How many READs and atomic operations the peer may have outstanding.
     max_dest_rd_atomic: u8 = 0,
     /// Whether to raise [`Event::SqDrained`](crate::Event::SqDrained).
     notify_drained: bool = true,

@@ -9,7 +9,7 @@ use core::fmt;
 /// Why the host could not do something.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reason {
-    /// Not a failure: it has to be done from a context that may sleep.
+    /// This is no failure: memory has to be paged in, from a context that may sleep.
     WouldBlock,
     /// No region or window has this key.
     UnknownKey,
@@ -21,9 +21,9 @@ pub enum Reason {
     Forbidden,
     /// The bytes are not all within the region or window.
     OutOfRange,
-    /// The pages of an on-demand region could not be had.
+    /// The pages of an on-demand region could not be faulted in.
     Unmapped,
-    /// The region or window cannot be invalidated, registered or bound like this or now.
+    /// The region or window has the wrong type or state to be invalidated, registered or bound.
     KeyState,
     /// The opcode, which is the fault's value, is unknown or wrong for this type of QP.
     Opcode,
@@ -40,10 +40,10 @@ pub enum Reason {
     Imposed(Status),
 }
 
-/// Something that the host could not do.
+/// An access or another call that the host could not carry out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Fault {
-    /// Why.
+    /// Why it could not.
     pub reason: Reason,
     /// The key involved, unless the reason says otherwise.
     pub value: u32,
@@ -86,35 +86,31 @@ impl Fault {
 }
 
 impl fmt::Display for Fault {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let value = self.value;
-        let of_key = match self.reason {
-            Reason::UnknownKey => "names no memory region or window",
-            Reason::InvalidKey => "has been invalidated or is not yet registered",
-            Reason::ForeignKey => "belongs to another protection domain or QP",
-            Reason::Forbidden => "was registered without the access flag that this needs",
-            Reason::OutOfRange => "does not cover all of those bytes",
-            Reason::Unmapped => "covers memory that is not mapped, or not for this access",
-            Reason::KeyState => "is of the wrong type or in the wrong state for this",
-            Reason::WouldBlock => return f.write_str("its memory is not paged in"),
-            Reason::Opcode => return write!(f, "opcode {value} is not valid on this QP"),
-            Reason::Malformed => {
-                return write!(
-                    f,
-                    "a field (scatter entries, inline length or flags) is out of range: {value}"
-                )
-            }
-            Reason::Imposed(status) => return write!(f, "it was made to fail with {status:?}"),
-            Reason::Length => return write!(f, "the operation cannot be {value} bytes long"),
-            Reason::AddressHandle => return write!(f, "address handle {value} is not usable"),
-            Reason::PathMtu => {
-                return write!(
-                    f,
-                    "its packets do not fit the route's MTU of {value}; lower the QP's path MTU"
-                )
-            }
-        };
-        write!(f, "key {value:#x} {of_key}")
+        let mut key = |problem: &str| write!(out, "key {value:#x} {problem}");
+        match self.reason {
+            Reason::UnknownKey => key("names no memory region or window"),
+            Reason::InvalidKey => key("has been invalidated or is not yet registered"),
+            Reason::ForeignKey => key("belongs to another protection domain or QP"),
+            Reason::Forbidden => key("was registered without the access flag that this needs"),
+            Reason::OutOfRange => key("does not cover all of those bytes"),
+            Reason::Unmapped => key("covers memory that is not mapped, or not for this access"),
+            Reason::KeyState => key("is of the wrong type or in the wrong state for this"),
+            Reason::WouldBlock => out.write_str("its memory is not paged in"),
+            Reason::Opcode => write!(out, "opcode {value} is not valid on this QP"),
+            Reason::Malformed => write!(
+                out,
+                "a field (scatter entries, inline length or flags) is out of range: {value}"
+            ),
+            Reason::Imposed(status) => write!(out, "it was made to fail with {status:?}"),
+            Reason::Length => write!(out, "the operation cannot be {value} bytes long"),
+            Reason::AddressHandle => write!(out, "address handle {value} is not usable"),
+            Reason::PathMtu => write!(
+                out,
+                "its packets do not fit the route's MTU of {value}; lower the QP's path MTU"
+            ),
+        }
     }
 }
 
@@ -154,29 +150,29 @@ pub enum Violation {
 }
 
 impl fmt::Display for Violation {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
             Self::Unreadable(opcode) => write!(
-                f,
+                out,
                 "opcode {opcode:#04x} is reserved, or its headers are cut short or malformed"
             ),
-            Self::Sequence => f.write_str("it is out of place in its message"),
+            Self::Sequence => out.write_str("it is out of place in its message"),
             Self::PacketLength { len, mtu } => write!(
-                f,
+                out,
                 "it carries {len} bytes but our path MTU is {mtu}; both ends must set the same"
             ),
-            Self::MessageLength(len) => write!(f, "its stated length of {len} bytes is wrong"),
+            Self::MessageLength(len) => write!(out, "its stated length of {len} bytes is wrong"),
             Self::ReceiveTooShort { len, room } => write!(
-                f,
+                out,
                 "the message has at least {len} bytes but the posted receive holds {room}"
             ),
             Self::Disabled(access) => {
-                write!(f, "this QP's qp_access_flags lack {:#x}", access.0)
+                write!(out, "this QP's qp_access_flags lack {:#x}", access.0)
             }
-            Self::NoResources => f.write_str("this QP's max_dest_rd_atomic is 0"),
-            Self::Misaligned(address) => write!(f, "address {address:#x} is not 8-byte aligned"),
-            Self::Access(range, fault) => write!(f, "it names {range}, but {fault}"),
-            Self::Invalidate(fault) => write!(f, "it asks to invalidate a key, but {fault}"),
+            Self::NoResources => out.write_str("this QP's max_dest_rd_atomic is 0"),
+            Self::Misaligned(address) => write!(out, "address {address:#x} is not 8-byte aligned"),
+            Self::Access(range, fault) => write!(out, "it names {range}, but {fault}"),
+            Self::Invalidate(fault) => write!(out, "it asks to invalidate a key, but {fault}"),
         }
     }
 }
@@ -208,14 +204,14 @@ pub enum Cause {
     },
     /// The peer refused a request.
     Refused {
-        /// Its verdict.
+        /// The NAK that it sent.
         nak: Nak,
         /// The request's remote range. A SEND has only a length.
         range: Range,
     },
     /// A response did not fit its request.
     BadResponse {
-        /// What came.
+        /// The operation of the packet.
         operation: Operation,
         /// The length of its payload.
         len: u32,
@@ -224,7 +220,7 @@ pub enum Cause {
     },
     /// We refused a request.
     Request {
-        /// What came.
+        /// The operation of the packet.
         operation: Operation,
         /// What was wrong with it.
         violation: Violation,
@@ -269,11 +265,11 @@ impl Cause {
 }
 
 impl fmt::Display for Cause {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
-            Self::Send(fault) => write!(f, "bad send request: {fault}"),
-            Self::Bind(fault) => write!(f, "cannot bind a memory window: {fault}"),
-            Self::Receive(fault) => write!(f, "bad receive request: {fault}"),
+            Self::Send(fault) => write!(out, "bad send request: {fault}"),
+            Self::Bind(fault) => write!(out, "cannot bind a memory window: {fault}"),
+            Self::Receive(fault) => write!(out, "bad receive request: {fault}"),
             Self::RetryExceeded {
                 psn,
                 retries,
@@ -281,10 +277,10 @@ impl fmt::Display for Cause {
                 ever_answered,
             } => {
                 write!(
-                    f,
+                    out,
                     "no answer to PSN {psn} after {retries} retries in {waited_ms} ms; "
                 )?;
-                f.write_str(if ever_answered {
+                out.write_str(if ever_answered {
                     "the peer answered before, so its QP has failed or gone, or the path is down"
                 } else {
                     "the peer never answered: check its GID, QP number and PSN, that its QP is \
@@ -292,24 +288,24 @@ impl fmt::Display for Cause {
                 })
             }
             Self::RnrRetryExceeded { retries } => write!(
-                f,
+                out,
                 "the peer had no receive posted, after {retries} retries; post receives earlier \
                  or raise rnr_retry"
             ),
             Self::Refused { nak, range } => match nak {
                 Nak::RemoteAccess => write!(
-                    f,
+                    out,
                     "the peer denied access to {range}; check the rkey, the range and the \
                      region's access flags"
                 ),
                 Nak::InvalidRequest => write!(
-                    f,
+                    out,
                     "the peer found a request of {} bytes invalid; check its receive size, \
                      qp_access_flags and path MTU, and the alignment of atomics",
                     range.len
                 ),
                 Nak::Sequence | Nak::RemoteOperation => {
-                    f.write_str("the peer failed on a request; check its receive buffers and log")
+                    out.write_str("the peer failed on a request; check its receive buffers and log")
                 }
             },
             Self::BadResponse {
@@ -317,28 +313,30 @@ impl fmt::Display for Cause {
                 len,
                 expected,
             } => write!(
-                f,
+                out,
                 "the peer answered with a {operation:?} of {len} bytes where {expected} were \
                  due; both ends must set the same path MTU"
             ),
             Self::Request {
                 operation,
                 violation,
-            } => write!(f, "refused the peer's {operation:?}: {violation}"),
+            } => write!(out, "refused the peer's {operation:?}: {violation}"),
             Self::CqOverrun => {
-                f.write_str("its completion queue overran; poll it sooner or make it larger")
+                out.write_str("its completion queue overran; poll it sooner or make it larger")
             }
-            Self::CqOvertaken => f.write_str(
+            Self::CqOvertaken => out.write_str(
                 "its completion queue was polled past its end, which is a bug of ibv_end_poll in \
                  the rxe provider of rdma-core before 55; upgrade that, or use ibv_poll_cq",
             ),
-            Self::SourceAddressGone => f.write_str("its source address was removed from the host"),
+            Self::SourceAddressGone => {
+                out.write_str("its source address was removed from the host")
+            }
             Self::PathMtu { needed, available } => write!(
-                f,
+                out,
                 "its packets need an MTU of {needed} but the route's is {available}; lower the \
                  QP's path MTU"
             ),
-            Self::Other(text) => f.write_str(text),
+            Self::Other(text) => out.write_str(text),
         }
     }
 }

@@ -2,14 +2,17 @@
 
 //! What both halves of a QP work with during one call.
 
+use crate::pacer::Pacer;
 use crate::wire::{Extension, Headers, Operation};
-use crate::{pacer::Pacer, Attributes, Cause, Host, Mtu, Nanos, Psn, QpType, Qpn, Source};
+use crate::{Attributes, Cause, Config, Host, Mtu, Nanos, Psn, QpType, Qpn, Source};
+use core::num::NonZeroU32;
 
 /// What a QP is, and how it is set up.
 #[derive(Debug)]
 pub(crate) struct Setup {
     pub(crate) kind: QpType,
     pub(crate) number: Qpn,
+    /// It takes its receives from an SRQ.
     pub(crate) shared_receives: bool,
     pub(crate) attributes: Attributes,
 }
@@ -19,31 +22,55 @@ impl Setup {
     pub(crate) fn mtu(&self) -> Mtu {
         self.attributes.mtu
     }
+
+    /// How many READs and atomic operations may be outstanding. A setting of 0 counts as 1.
+    #[inline]
+    pub(crate) fn max_rd_atomic(&self) -> NonZeroU32 {
+        NonZeroU32::new(self.attributes.max_rd_atomic.into()).unwrap_or(NonZeroU32::MIN)
+    }
 }
 
-/// Why a half of the QP stopped short.
+/// A send request that is to complete in error.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct FailedSend {
+    pub(crate) index: u32,
+    pub(crate) cause: Cause,
+}
+
+/// Why the requester or the responder could not go on.
 #[derive(Debug)]
 pub(crate) enum Stop {
-    /// Memory would block.
+    /// Memory has to be paged in first.
     Blocked,
-    /// The send request with this index has failed.
-    Send(u32, Cause),
-    /// The responder has failed, and has told the peer.
+    /// A send request has failed.
+    Send(FailedSend),
+    /// The responder has failed. An RC responder has already told the peer.
     Receive(Cause),
 }
 
+impl Stop {
+    /// Send request `index` has failed.
+    #[inline]
+    pub(crate) fn send(index: u32, cause: Cause) -> Self {
+        Self::Send(FailedSend { index, cause })
+    }
+}
+
+/// The surroundings of the requester or the responder, for one call into the QP.
 pub(crate) struct Context<'a, H> {
     pub(crate) host: &'a mut H,
     pub(crate) setup: &'a Setup,
     pub(crate) pacer: &'a mut Pacer,
     pub(crate) now: Nanos,
-    /// In packets. Each half of the QP gets its own, so that neither can starve the other.
+    /// How many more packets this call may handle. The requester and the responder each get a
+    /// budget of their own, so that neither can starve the other.
     pub(crate) budget: u32,
-    /// Something was ready but did not fit the budget.
+    /// Some work was ready, but did not fit the budget.
     pub(crate) over_budget: bool,
 }
 
 impl<'a, H: Host> Context<'a, H> {
+    /// A context with a budget of 0.
     #[inline]
     pub(crate) fn new(host: &'a mut H, setup: &'a Setup, pacer: &'a mut Pacer, now: Nanos) -> Self {
         Self {
@@ -56,16 +83,23 @@ impl<'a, H: Host> Context<'a, H> {
         }
     }
 
-    /// Pays for some work if all of it fits the budget.
     #[inline]
-    pub(crate) fn spend(&mut self, packets: u32) -> bool {
-        let left = self.budget.checked_sub(packets);
-        self.budget = left.unwrap_or(self.budget);
-        self.over_budget |= left.is_none();
-        left.is_some()
+    pub(crate) fn config(&self) -> &Config {
+        self.host.config()
     }
 
-    /// Plain headers for the peer.
+    /// Takes `packets` off the budget and returns true, if that many are left.
+    #[inline]
+    pub(crate) fn try_spend(&mut self, packets: u32) -> bool {
+        let Some(left) = self.budget.checked_sub(packets) else {
+            self.over_budget = true;
+            return false;
+        };
+        self.budget = left;
+        true
+    }
+
+    /// The headers of a packet to the peer, with no flag set and no immediate data.
     #[inline]
     pub(crate) fn headers(&self, operation: Operation, psn: Psn, extension: Extension) -> Headers {
         Headers {
@@ -83,15 +117,16 @@ impl<'a, H: Host> Context<'a, H> {
 
     /// Sends a packet that has no payload and whose loss the protocol repairs.
     pub(crate) fn transmit_empty(&mut self, headers: &Headers) {
-        // With no memory to reach, a fault can only mean a broken path, which is a loss.
+        // No memory is read, so a fault can only mean a broken path. That counts as a loss.
         let _ = self.host.transmit(headers, Source::None, 1);
     }
 }
 
-/// Places the first `count` packets of a batch, or if that fails fewer, and returns how many.
+/// Places as long a prefix of `count` packets as it can, and returns its length.
 ///
-/// So an error is always that of the first packet, as if it had come alone. Halving bounds what a
-/// fault near the end of a long batch can make us copy again.
+/// `place` is given a number of packets to try. After a failure it is given half as many, so an
+/// error is returned only if the first packet meets it alone. Halving limits how much is copied
+/// twice when a packet near the end of a long batch fails.
 #[inline]
 pub(crate) fn place_prefix<E>(
     mut count: u32,
@@ -99,17 +134,18 @@ pub(crate) fn place_prefix<E>(
 ) -> Result<u32, E> {
     loop {
         match place(count) {
+            Ok(()) => return Ok(count),
             Err(_) if count > 1 => count /= 2,
-            result => return result.map(|()| count),
+            Err(error) => return Err(error),
         }
     }
 }
 
-/// The earlier of two deadlines.
+/// The earlier of two deadlines, where `None` means never.
 #[inline]
-pub(crate) fn sooner(a: Option<Nanos>, b: Option<Nanos>) -> Option<Nanos> {
-    match (a, b) {
-        (Some(a), Some(b)) => Some(a.min(b)),
-        _ => a.or(b),
+pub(crate) fn sooner(one: Option<Nanos>, other: Option<Nanos>) -> Option<Nanos> {
+    match (one, other) {
+        (Some(one), Some(other)) => Some(one.min(other)),
+        _ => one.or(other),
     }
 }

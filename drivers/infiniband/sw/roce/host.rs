@@ -4,20 +4,22 @@
 //!
 //! Send requests are named by a free-running index, which is 0 for the first one after RESET.
 //!
-//! A method that returns a [`Fault`] may return [`Fault::WOULD_BLOCK`] if it has done nothing that
-//! cannot be done again. The transport then stops, and repeats the call the next time.
+//! A method that returns a [`Fault`] may return [`Fault::WOULD_BLOCK`], provided that it is safe to
+//! call it again. The transport then stops, and repeats the call when it next runs.
 
-use crate::{wire::Headers, Access, Atomic, Cause, Count, Fault, Flush, Psn, Range, Received};
+use crate::wire::Headers;
+use crate::{Access, Atomic, Cause, Config, Count, Fault, Flush, Psn, Range, Received};
 use crate::{Request, ResponderResource, Rkey, SendSlot, Status};
 
 /// A batch of received packets whose ICRCs and source address are right.
 ///
-/// Their headers are equal but for consecutive PSNs. A method for one packet means the first.
+/// They have consecutive PSNs, and otherwise equal headers. A method that deals with a single
+/// packet takes the first.
 #[derive(Clone, Debug)]
 pub struct Packet<P> {
-    /// The transport headers of the first.
+    /// The transport headers of the first packet.
     pub headers: Headers,
-    /// How many there are: 1, unless they are MIDDLE packets that ask for no ACK.
+    /// How many packets there are: 1, unless they are MIDDLE packets that ask for no ACK.
     pub count: u32,
     /// The length of each payload, without padding.
     pub len: u32,
@@ -32,8 +34,8 @@ pub struct Packet<P> {
 pub enum Source {
     /// There is no payload.
     None,
-    /// The buffers or inline data of a send request. Every SEND and WRITE packet names its
-    /// request, even an empty one, so a UD packet leads to its address handle.
+    /// The buffers or inline data of a send request. Even an empty SEND or WRITE has this source,
+    /// because the host needs the request to find a datagram's address handle.
     Request {
         /// The request.
         index: u32,
@@ -62,19 +64,19 @@ impl Source {
 pub struct Unsent {
     /// How many packets went before the fault.
     pub sent: u32,
-    /// What the next one met.
+    /// What kept the next packet from being sent.
     pub fault: Fault,
 }
 
 /// Where the payload of an incoming packet goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sink {
-    /// The buffers of the current receive, which are long enough.
+    /// The buffers of the current receive. The transport has checked that they are long enough.
     Receive {
         /// The offset in the buffers.
         offset: u32,
     },
-    /// The buffers of a READ request, which are long enough.
+    /// The buffers of a READ request. The transport has checked that they are long enough.
     Request {
         /// The request.
         index: u32,
@@ -118,7 +120,7 @@ pub enum PsnSpace {
     Responses = 1,
 }
 
-/// Access to registered memory. Nothing is placed for an empty payload.
+/// Access to registered memory.
 pub trait Memory {
     /// A handle on the payloads of a received batch.
     type Payload;
@@ -128,7 +130,8 @@ pub trait Memory {
 
     /// Copies the first `len` bytes of a batch's payloads, end to end, to `sink`.
     ///
-    /// After a fault the transport tries fewer packets, to find the one that meets it.
+    /// `len` is never 0. After a fault the transport tries fewer packets, to find the one that
+    /// causes it.
     fn place(&mut self, sink: Sink, payload: &Self::Payload, len: u32) -> Result<(), Fault>;
 
     /// Writes the network header of `packet` to the first 40 bytes of the current receive.
@@ -157,14 +160,14 @@ pub trait Memory {
 pub trait Queues: Memory {
     /// Reads send request `index`, if it has been posted.
     ///
-    /// Indices are asked for in order, and each until it is there. A fault becomes an error
-    /// completion once all earlier requests have completed.
+    /// The transport asks for each index in turn, and again until the request is there. A fault
+    /// becomes an error completion once all earlier requests have completed.
     fn fetch(&mut self, index: u32) -> Option<Result<Request, Fault>>;
 
     /// The transport's storage for request `index`, from when it is fetched until it completes.
     fn slot(&mut self, index: u32) -> Option<&mut SendSlot>;
 
-    /// Completes request `index`, the oldest. It has been fetched, perhaps with a fault.
+    /// Completes request `index`, which is the oldest. Fetching it may have returned a fault.
     fn complete_send(&mut self, index: u32, status: Status);
 
     /// Makes the next posted receive the current one, and returns the length of its buffers.
@@ -172,7 +175,7 @@ pub trait Queues: Memory {
     /// It stays current until it is completed, even if it was malformed, or the QP is reset.
     fn take_receive(&mut self) -> Option<Result<u32, Fault>>;
 
-    /// How many receives are posted and not yet taken. Not asked of a shared receive queue.
+    /// How many receives are posted and not yet taken. A QP with an SRQ never asks.
     fn posted_receives(&mut self) -> u32;
 
     /// Completes the current receive with success. `last` is the message's last packet.
@@ -182,21 +185,24 @@ pub trait Queues: Memory {
     fn fail_receive(&mut self, status: Status);
 }
 
-/// The way out.
+/// The way by which packets leave.
 pub trait Link {
-    /// Sends `count` packets, at least 1, which may wait in a batch until the transport returns.
+    /// Sends `count` packets, at least 1. They may wait in a batch until the transport returns.
     ///
-    /// `headers` and `source` are those of the first. Any others are like it, a MIDDLE packet that
-    /// asks for no ACK, and have the PSNs and the bytes that follow. All before a fault are sent.
+    /// `headers` and `source` are those of the first. If there are more, all are MIDDLE packets
+    /// that ask for no ACK, and each has the next PSN and the next bytes of the source.
     ///
-    /// A fault is about the source, the address handle or a path that can never work. A packet
-    /// that is merely lost, for want of a buffer or a route, counts as sent. A UC or UD request
-    /// completes as soon as this returns, so its payload must have been copied by then.
+    /// A fault means a bad source, a bad address handle or a path that can never work, and the
+    /// packets before it are still sent. A packet that is merely lost, for want of a buffer or a
+    /// route, counts as sent.
+    ///
+    /// A UC or UD request completes as soon as this returns, so its payload must have been copied.
     fn transmit(&mut self, headers: &Headers, source: Source, count: u32) -> Result<(), Unsent>;
 
     /// Whether the host's own queues have room for another burst of this QP's packets.
     ///
-    /// Asked before packets that no window holds back, and again and again until they have.
+    /// The transport asks before it sends packets that no window holds back, and polls until the
+    /// answer is yes.
     fn has_room(&mut self) -> bool {
         true
     }
@@ -210,10 +216,10 @@ pub trait Link {
 
 /// Storage that only an RC QP uses.
 pub trait Store: Memory {
-    /// Keeps the first packet of a batch that came out of order, unless there is no room.
+    /// Keeps the first packet of a batch that came out of order. Returns false if there is no room.
     ///
     /// The packets in a space have different PSNs, all within [`MAX_WINDOW`](crate::MAX_WINDOW) of
-    /// one another. A refused packet is sent again by the peer.
+    /// one another. The peer will send a refused packet again.
     fn keep(&mut self, space: PsnSpace, batch: &Packet<Self::Payload>) -> bool;
 
     /// Hands back a kept packet. It is always the earliest of its space.
@@ -222,12 +228,13 @@ pub trait Store: Memory {
     /// Drops all packets of a space.
     fn clear(&mut self, space: PsnSpace);
 
-    /// The responder's record of recent READs and atomic operations: as many entries as
-    /// [`responder_resources`](crate::responder_resources) asks for, from RTR on.
+    /// The responder's record of recent READs and atomic operations.
+    ///
+    /// From RTR on, it must be as long as [`responder_resources`](crate::responder_resources) says.
     fn responder_resources(&mut self) -> &mut [ResponderResource];
 }
 
-/// What the transport has to tell.
+/// Takes the transport's counts, events and failures.
 pub trait Observer {
     /// Adds one to a counter.
     fn count(&mut self, count: Count);
@@ -235,11 +242,17 @@ pub trait Observer {
     /// Raises an asynchronous event.
     fn event(&mut self, event: Event);
 
-    /// The QP is entering the error state or SQE. Called before any completion that shows it.
+    /// The QP is entering the error state or SQE. No completion has shown that yet.
     fn failed(&mut self, cause: &Cause);
 }
 
-/// Everything that a [`Qp`](crate::Qp) needs.
-pub trait Host: Queues + Link + Store + Observer {}
+/// The values that tune the transport, which are those of the QP's device.
+pub trait Configured {
+    /// The configuration. It must be [valid](Config::is_valid), and the same for the life of a QP.
+    fn config(&self) -> &Config;
+}
 
-impl<T: Queues + Link + Store + Observer> Host for T {}
+/// Everything that a [`Qp`](crate::Qp) needs.
+pub trait Host: Queues + Link + Store + Observer + Configured {}
+
+impl<T: Queues + Link + Store + Observer + Configured> Host for T {}

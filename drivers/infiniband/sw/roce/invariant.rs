@@ -2,10 +2,10 @@
 
 //! What cannot happen unless the driver is wrong.
 //!
-//! In the kernel a broken invariant warns once, and the code goes on with a harmless value. On the
-//! host it fails the test. Nothing that a peer or a process can cause belongs here.
+//! In the kernel a broken invariant warns once, and the code goes on with a harmless value. In a
+//! test it panics. Nothing that a peer or a process can cause belongs here.
 
-/// Reports that an invariant has broken where the caller stands.
+/// Reports a broken invariant, with the caller's file and line.
 #[cold]
 #[track_caller]
 pub fn broken() {
@@ -24,7 +24,7 @@ pub fn broken() {
     unreachable!("broken invariant");
 }
 
-/// Returns `condition`, which must be true.
+/// Returns `condition`, and reports a broken invariant if it is false.
 #[inline]
 #[track_caller]
 pub fn holds(condition: bool) -> bool {
@@ -36,7 +36,7 @@ pub fn holds(condition: bool) -> bool {
 
 /// For a value that must be there.
 pub trait OrWarn {
-    /// Returns `self`, which must be `Some` or `Ok`.
+    /// Returns `self`, and reports a broken invariant if it is `None` or `Err`.
     fn or_warn(self) -> Self;
 }
 
@@ -58,7 +58,7 @@ impl<T, E> OrWarn for Result<T, E> {
     }
 }
 
-/// Arithmetic whose result must fit. If it does not, it saturates.
+/// Arithmetic whose result must fit. If it does not, it reports a broken invariant and saturates.
 pub trait Exact {
     /// The sum.
     fn plus(self, other: Self) -> Self;
@@ -68,21 +68,28 @@ pub trait Exact {
     fn times(self, other: Self) -> Self;
 }
 
-macro_rules! exact {
-    ($name:ident: $checked:ident, $limit:expr) => {
-        #[inline]
-        #[track_caller]
-        fn $name(self, other: Self) -> Self {
-            self.$checked(other).or_warn().unwrap_or($limit)
-        }
-    };
+macro_rules! impl_exact {
     ($($type:ty),*) => {$(
         impl Exact for $type {
-            exact!(plus: checked_add, Self::MAX);
-            exact!(minus: checked_sub, 0);
-            exact!(times: checked_mul, Self::MAX);
+            #[inline]
+            #[track_caller]
+            fn plus(self, other: Self) -> Self {
+                self.checked_add(other).or_warn().unwrap_or(Self::MAX)
+            }
+
+            #[inline]
+            #[track_caller]
+            fn minus(self, other: Self) -> Self {
+                self.checked_sub(other).or_warn().unwrap_or(0)
+            }
+
+            #[inline]
+            #[track_caller]
+            fn times(self, other: Self) -> Self {
+                self.checked_mul(other).or_warn().unwrap_or(Self::MAX)
+            }
         }
     )*};
 }
 
-exact!(u8, u16, u32, u64, usize);
+impl_exact!(u8, u16, u32, u64, usize);

@@ -2,14 +2,14 @@
 
 //! Keeping a connection alive while its memory is paged in.
 //!
-//! A fault may outlast all the retries of either side. So the QP's own transport timer stands still
-//! meanwhile, and the peer gets RNR NAKs, as it would from an adapter.
+//! A page fault may outlast all the retries of either side. So the QP's own transport timer stands
+//! still meanwhile, and the peer gets RNR NAKs, as it would from an adapter.
 
 use crate::invariant::Exact;
 use crate::wire::RnrTimer;
-use crate::{Nanos, Psn, CONFIG};
+use crate::{Config, Nanos, Psn};
 
-/// The longest wait, since a peer may have only a few RNR retries.
+/// What those RNR NAKs ask for: the longest wait, since a peer may have only a few RNR retries.
 pub(crate) const RNR_TIMER: RnrTimer = RnrTimer::new(0);
 
 /// How far the two halves of a QP have got with what they receive.
@@ -19,40 +19,50 @@ pub(crate) struct Position {
     pub(crate) missing_response: Psn,
 }
 
+/// The RNR NAK that the peer will get if the QP is still stuck at `position` by then.
+#[derive(Clone, Copy, Debug)]
+struct PlannedNak {
+    position: Position,
+    due_at: Nanos,
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct PageWait {
-    /// When memory last blocked, unless the QP has since advanced without that.
+    /// When an access last found its page missing, while the wait for pages lasts.
     blocked_at: Option<Nanos>,
-    /// Where arrivals are held up, and when the peer is next told so.
-    next_nak: Option<(Position, Nanos)>,
+    planned_nak: Option<PlannedNak>,
 }
 
 impl PageWait {
-    /// Memory has blocked. Returns the time since it last did, in the same wait.
-    pub(crate) fn blocked(&mut self, now: Nanos) -> Nanos {
-        let earlier = self.blocked_at.replace(now).unwrap_or(now);
-        now.saturating_sub(earlier)
+    /// An access has found its page missing. Returns how much longer the wait has lasted by now.
+    pub(crate) fn on_blocked(&mut self, now: Nanos) -> Nanos {
+        let previous = self.blocked_at.replace(now).unwrap_or(now);
+        now.saturating_sub(previous)
     }
 
-    /// The QP has advanced, which ends the wait unless memory has just blocked again.
+    /// The QP has advanced. That ends the wait, unless an access has just blocked again.
     #[inline]
-    pub(crate) fn advanced(&mut self, now: Nanos) {
+    pub(crate) fn on_advance(&mut self, now: Nanos) {
         if self.blocked_at != Some(now) {
             self.blocked_at = None;
         }
     }
 
-    /// Arrivals are held up at `position`. Says whether to send an RNR NAK now.
-    pub(crate) fn is_nak_due(&mut self, now: Nanos, position: Position) -> bool {
-        match self.next_nak {
-            Some((same, due_at)) if same == position && now < due_at => false,
-            Some((same, _)) if same == position => {
-                // A peer that is waiting ignores it, so sending twice as often covers a loss.
-                self.next_nak = Some((position, now.plus(RNR_TIMER.delay() / 2)));
+    /// Whether to send an RNR NAK now, given that the peer's packets are held up at `position`.
+    pub(crate) fn poll_nak(&mut self, now: Nanos, position: Position, config: &Config) -> bool {
+        match &mut self.planned_nak {
+            Some(nak) if nak.position == position => {
+                if now < nak.due_at {
+                    return false;
+                }
+                // Sending two in each of the peer's waits covers the loss of one. A peer that is
+                // already waiting ignores the second.
+                nak.due_at = now.plus(RNR_TIMER.delay() / 2);
                 true
             }
             _ => {
-                self.next_nak = Some((position, now.plus(CONFIG.silent_page_wait)));
+                let due_at = now.plus(config.silent_page_wait);
+                self.planned_nak = Some(PlannedNak { position, due_at });
                 false
             }
         }

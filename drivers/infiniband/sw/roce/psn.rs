@@ -8,6 +8,21 @@ use core::fmt;
 const MASK: u32 = 0xff_ffff;
 
 /// A 24-bit packet sequence number. PSNs wrap, so they have distances but no order.
+///
+/// # Examples
+///
+/// ```
+/// use roce::Psn;
+///
+/// let last = Psn::new(0xff_ffff);
+/// let wrapped = last.plus(3);
+/// assert_eq!(wrapped.get(), 2);
+///
+/// // Distances and comparisons hold across the wrap.
+/// assert_eq!(wrapped.since(last), 3);
+/// assert!(last.is_before(wrapped));
+/// assert_eq!(last.latest(wrapped), wrapped);
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Psn(u32);
 
@@ -30,6 +45,12 @@ impl Psn {
         Self::new(self.0.wrapping_add(packets))
     }
 
+    /// The PSN `packets` earlier.
+    #[inline]
+    pub(crate) const fn minus(self, packets: u32) -> Self {
+        Self::new(self.0.wrapping_sub(packets))
+    }
+
     /// The PSN after this one.
     #[inline]
     pub const fn next(self) -> Self {
@@ -39,7 +60,7 @@ impl Psn {
     /// The PSN before this one.
     #[inline]
     pub const fn previous(self) -> Self {
-        self.plus(MASK)
+        self.minus(1)
     }
 
     /// How many steps lead forward from `earlier` to this PSN.
@@ -76,24 +97,34 @@ impl Psn {
 }
 
 impl fmt::Display for Psn {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:#08x}", self.0)
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{:#08x}", self.0)
     }
 }
 
 /// A set of PSNs that all lie within [`MAX_WINDOW`] of one another.
+///
+/// It is a bitmap with a bit for each PSN modulo [`MAX_WINDOW`], so it cannot tell a member from a
+/// PSN that is a multiple of that away.
 #[derive(Debug, Default)]
 pub(crate) struct PsnSet {
     words: [u64; MAX_WINDOW as usize / 64],
     len: u32,
 }
 
-impl PsnSet {
-    #[inline]
-    fn position(psn: Psn) -> (usize, u64) {
-        ((psn.0 % MAX_WINDOW / 64) as usize, 1 << (psn.0 % 64))
-    }
+/// Which word of a [`PsnSet`] has the bit for `psn`.
+#[inline]
+fn word_index(psn: Psn) -> usize {
+    (psn.0 % MAX_WINDOW / 64) as usize
+}
 
+/// The bit for `psn` within its word of a [`PsnSet`].
+#[inline]
+fn bit(psn: Psn) -> u64 {
+    1 << (psn.0 % 64)
+}
+
+impl PsnSet {
     #[inline]
     pub(crate) fn len(&self) -> u32 {
         self.len
@@ -106,39 +137,44 @@ impl PsnSet {
 
     #[inline]
     pub(crate) fn contains(&self, psn: Psn) -> bool {
-        let (word, bit) = Self::position(psn);
-        self.words.get(word).is_some_and(|word| word & bit != 0)
+        let word = self.words.get(word_index(psn));
+        word.is_some_and(|word| word & bit(psn) != 0)
     }
 
     #[inline]
     pub(crate) fn insert(&mut self, psn: Psn) {
-        let (word, bit) = Self::position(psn);
-        if let Some(word) = self.words.get_mut(word).filter(|word| **word & bit == 0) {
-            *word |= bit;
+        let Some(word) = self.words.get_mut(word_index(psn)) else {
+            return;
+        };
+        if *word & bit(psn) == 0 {
+            *word |= bit(psn);
             self.len = self.len.wrapping_add(1);
         }
     }
 
-    /// Returns whether it was there.
+    /// Removes `psn`, and returns whether it was a member.
     #[inline]
     pub(crate) fn remove(&mut self, psn: Psn) -> bool {
-        let (word, bit) = Self::position(psn);
-        let Some(word) = self.words.get_mut(word).filter(|word| **word & bit != 0) else {
+        let Some(word) = self.words.get_mut(word_index(psn)) else {
             return false;
         };
-        *word &= !bit;
+        if *word & bit(psn) == 0 {
+            return false;
+        }
+        *word &= !bit(psn);
         self.len = self.len.wrapping_sub(1);
         true
     }
 
-    /// How many PSNs there are from `start`, which no member precedes, to the last member.
+    /// How many PSNs there are from `start` to the last member, both included, or 0 if it is empty.
+    ///
+    /// No member may be before `start`.
     pub(crate) fn extent_from(&self, start: Psn) -> u32 {
-        (1..=MAX_WINDOW)
-            .rfind(|&count| self.contains(start.plus(count).previous()))
-            .unwrap_or(0)
+        let last = (0..MAX_WINDOW).rfind(|&step| self.contains(start.plus(step)));
+        last.map_or(0, |step| step.wrapping_add(1))
     }
 
-    /// How many of the `limit` PSNs from `start` on come before the first member.
+    /// How many PSNs in a row from `start` on are not members, counting to `limit` at most.
     pub(crate) fn absent_from(&self, start: Psn, limit: u32) -> u32 {
         (0..limit.min(MAX_WINDOW))
             .find(|&step| self.contains(start.plus(step)))

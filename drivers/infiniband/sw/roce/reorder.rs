@@ -5,52 +5,78 @@
 //! All of this is beyond the specification, which drops such packets (C9-122).
 
 use crate::invariant::{Exact, OrWarn};
-use crate::{psn::PsnSet, Count, Host, Nanos, Packet, Psn, PsnSpace, CONFIG, MAX_WINDOW};
+use crate::psn::PsnSet;
+use crate::{Config, Count, Host, Nanos, Packet, Psn, PsnSpace, MAX_WINDOW};
 
-/// Which PSNs the host's store holds, of the peer's responses or else of its requests.
+/// The peer's requests that wait for their turn.
+pub(crate) type KeptRequests = Kept<false>;
+
+/// The peer's responses that wait for their turn.
+pub(crate) type KeptResponses = Kept<true>;
+
+/// The PSNs of the packets that the host keeps for us in one [`PsnSpace`].
 #[derive(Debug, Default)]
-pub(crate) struct ReorderSet<const RESPONSES: bool>(PsnSet);
+pub(crate) struct Kept<const ARE_RESPONSES: bool> {
+    psns: PsnSet,
+}
 
-impl<const RESPONSES: bool> core::ops::Deref for ReorderSet<RESPONSES> {
+impl<const ARE_RESPONSES: bool> core::ops::Deref for Kept<ARE_RESPONSES> {
     type Target = PsnSet;
 
     fn deref(&self) -> &PsnSet {
-        &self.0
+        &self.psns
     }
 }
 
-impl<const RESPONSES: bool> ReorderSet<RESPONSES> {
-    const SPACE: PsnSpace = match RESPONSES {
-        true => PsnSpace::Responses,
-        false => PsnSpace::Requests,
+impl<const ARE_RESPONSES: bool> Kept<ARE_RESPONSES> {
+    const SPACE: PsnSpace = if ARE_RESPONSES {
+        PsnSpace::Responses
+    } else {
+        PsnSpace::Requests
     };
 
-    /// Keeps a packet, not yet kept, if it is in the window from `due` on and the host has room.
-    pub(crate) fn keep<H: Host>(&mut self, host: &mut H, due: Psn, p: &Packet<H::Payload>) -> bool {
-        let kept = p.headers.psn.since(due) < MAX_WINDOW && host.keep(Self::SPACE, p);
-        if kept {
-            self.0.insert(p.headers.psn);
-            host.count(Count::EarlyKept);
-        } else {
+    /// Has the host keep a packet that it does not have yet, and returns whether it did.
+    ///
+    /// The packet is dropped if the host has no room, or if it is too far beyond the `due` PSN.
+    pub(crate) fn keep<H: Host>(
+        &mut self,
+        host: &mut H,
+        due: Psn,
+        packet: &Packet<H::Payload>,
+    ) -> bool {
+        let psn = packet.headers.psn;
+        if psn.since(due) >= MAX_WINDOW || !host.keep(Self::SPACE, packet) {
             host.count(Count::EarlyDropped);
+            return false;
         }
-        kept
+        self.psns.insert(psn);
+        host.count(Count::EarlyKept);
+        true
     }
 
+    /// Takes back the packet with `psn`, if it is kept.
     pub(crate) fn take<H: Host>(&mut self, host: &mut H, psn: Psn) -> Option<Packet<H::Payload>> {
-        (self.0.remove(psn)).then(|| host.take(Self::SPACE, psn).or_warn())?
+        if !self.psns.remove(psn) {
+            return None;
+        }
+        host.take(Self::SPACE, psn).or_warn()
     }
 
-    /// Drops whatever is kept of the `count` PSNs from `start` on, which need no packet.
+    /// Drops any packet that is kept with one of the `count` PSNs from `start` on.
     #[inline]
-    pub(crate) fn skip<H: Host>(&mut self, host: &mut H, start: Psn, count: u32) {
-        if !self.is_empty() {
-            (0..count.min(MAX_WINDOW)).for_each(|step| drop(self.take(host, start.plus(step))));
+    pub(crate) fn discard<H: Host>(&mut self, host: &mut H, start: Psn, count: u32) {
+        if self.is_empty() {
+            return;
+        }
+        for step in 0..count.min(MAX_WINDOW) {
+            self.take(host, start.plus(step));
         }
     }
 
+    /// Drops all the packets.
     pub(crate) fn clear<H: Host>(&mut self, host: &mut H) {
-        if !core::mem::take(&mut self.0).is_empty() {
+        if !self.is_empty() {
+            self.psns = PsnSet::default();
             host.clear(Self::SPACE);
         }
     }
@@ -58,23 +84,25 @@ impl<const RESPONSES: bool> ReorderSet<RESPONSES> {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 enum State {
+    /// No packet is missing.
     #[default]
     Closed,
-    /// The packet may yet come by itself. `overtaken` counts the later ones that have.
+    /// The packet that is due is missing, but may only be late. `overtaken` counts the later ones
+    /// that have come.
     Open { since: Nanos, overtaken: u32 },
-    /// It has been asked for.
+    /// The packet counts as lost, and has been asked for.
     Lost,
 }
 
-/// Decides when the packet that is due counts as lost.
+/// Decides when a missing packet counts as lost.
 ///
-/// That is as soon as a later one arrives, until the path is seen to reorder.
+/// That is as soon as a later one arrives, unless the path has been seen to reorder packets.
 #[derive(Debug, Default)]
 pub(crate) struct Gap {
     state: State,
-    /// For how many more losses the path is thought to reorder.
-    reordering: u8,
-    /// How often the wait has doubled.
+    /// For how many more real losses the path is thought to reorder. It is 0 if it does not.
+    reordering_memory: u8,
+    /// How often the wait for a late packet has doubled, because it proved too short.
     doublings: u8,
 }
 
@@ -86,15 +114,19 @@ impl Gap {
 
     /// The packet that is due is missing, and `packets` more have just overtaken it.
     pub(crate) fn open(&mut self, now: Nanos, packets: u32) {
-        let (since, overtaken) = match self.state {
-            State::Closed => (now, packets),
-            State::Open { since, overtaken } => (since, overtaken.saturating_add(packets)),
-            State::Lost => return,
-        };
-        self.state = State::Open { since, overtaken };
+        match &mut self.state {
+            State::Closed => {
+                self.state = State::Open {
+                    since: now,
+                    overtaken: packets,
+                };
+            }
+            State::Open { overtaken, .. } => *overtaken = overtaken.saturating_add(packets),
+            State::Lost => {}
+        }
     }
 
-    /// The peer is sending again what precedes the packet that is due, and has yet to reach it.
+    /// Begins the wait again, because the peer is resending packets and has yet to reach the gap.
     pub(crate) fn postpone(&mut self, now: Nanos) {
         match &mut self.state {
             State::Open { since, overtaken } if *overtaken == 0 => *since = now,
@@ -102,50 +134,55 @@ impl Gap {
         }
     }
 
-    /// The packet that is due will not come by itself.
-    pub(crate) fn mark_lost(&mut self, now: Nanos) {
-        self.open(now, CONFIG.reorder_packets);
+    /// The missing packet will not come unasked, so [`Gap::detect_loss`] is not to wait for it.
+    pub(crate) fn mark_lost(&mut self, now: Nanos, config: &Config) {
+        self.open(now, config.reorder_packets);
     }
 
     /// The packet that was due has come.
     #[inline]
-    pub(crate) fn close(&mut self) {
+    pub(crate) fn close(&mut self, config: &Config) {
         match core::mem::take(&mut self.state) {
-            State::Open { overtaken: 1.., .. } => self.reordering = CONFIG.reorder_memory,
+            // It came unasked after later ones, so the path reorders.
+            State::Open { overtaken: 1.., .. } => self.reordering_memory = config.reorder_memory,
             State::Lost => {
-                self.reordering = self.reordering.saturating_sub(1);
-                self.doublings = self.doublings.min(self.reordering);
+                self.reordering_memory = self.reordering_memory.saturating_sub(1);
+                self.doublings = self.doublings.min(self.reordering_memory);
             }
             State::Open { .. } | State::Closed => {}
         }
     }
 
-    /// A packet that was given up for lost was only late.
-    pub(crate) fn saw_late_packet(&mut self) {
-        if self.reordering > 0 {
-            self.doublings = self.doublings.plus(1).min(CONFIG.reorder_doublings);
+    /// A packet that was given up for lost was only late, so wait longer for the next.
+    pub(crate) fn on_late_packet(&mut self, config: &Config) {
+        if self.reordering_memory > 0 {
+            self.doublings = self.doublings.plus(1).min(config.reorder_doublings);
         }
-        self.reordering = CONFIG.reorder_memory;
+        self.reordering_memory = config.reorder_memory;
     }
 
-    /// Whether to ask for the missing packet now. Says yes once for each gap.
-    pub(crate) fn detect_loss(&mut self, now: Nanos) -> bool {
+    /// Whether to ask for the missing packet now. It returns true once for each gap.
+    pub(crate) fn detect_loss(&mut self, now: Nanos, config: &Config) -> bool {
         let State::Open { overtaken, .. } = self.state else {
             return false;
         };
-        let lost = (overtaken > 0 && self.reordering == 0)
-            || overtaken >= CONFIG.reorder_packets
-            || self.deadline().is_some_and(|at| now >= at);
-        if lost {
+        let path_keeps_order = self.reordering_memory == 0;
+        let is_lost = (overtaken > 0 && path_keeps_order)
+            || overtaken >= config.reorder_packets
+            || self
+                .deadline(config)
+                .is_some_and(|deadline| now >= deadline);
+        if is_lost {
             self.state = State::Lost;
         }
-        lost
+        is_lost
     }
 
+    /// When the missing packet will count as lost, however few others have overtaken it.
     #[inline]
-    pub(crate) fn deadline(&self) -> Option<Nanos> {
+    pub(crate) fn deadline(&self, config: &Config) -> Option<Nanos> {
         match self.state {
-            State::Open { since, .. } => Some(since.plus(CONFIG.reorder_time << self.doublings)),
+            State::Open { since, .. } => Some(since.plus(config.reorder_time << self.doublings)),
             State::Closed | State::Lost => None,
         }
     }

@@ -13,6 +13,7 @@
 //! long READ goes out as several READ requests.
 
 mod packets;
+mod probes;
 mod recovery;
 mod rereads;
 mod responses;
@@ -24,12 +25,18 @@ mod window;
 
 pub use stall::{Stall, Wait};
 
-use crate::context::{sooner, Context, Stop};
-use crate::invariant::{Exact, OrWarn};
-use crate::reorder::{Gap, ReorderSet};
-use crate::wire::{Extension, Operation};
-use crate::{psn::PsnSet, Cause, Count, Host, Nanos, Psn, QpType};
-use crate::{Range, SendSlot, Status, WrOpcode};
+use crate::context::{sooner, Context, FailedSend, Stop};
+use crate::invariant::{self, Exact, OrWarn};
+use crate::psn::PsnSet;
+use crate::reorder::{Gap, KeptResponses};
+use crate::{Cause, Config, Count, Host, Nanos, Psn, QpType, SendSlot, Status, WrOpcode};
+
+/// A send request that has been fetched and has not completed.
+#[derive(Clone, Copy)]
+struct Outstanding {
+    index: u32,
+    slot: SendSlot,
+}
 
 #[derive(Debug, Default)]
 pub(crate) struct Requester {
@@ -37,140 +44,136 @@ pub(crate) struct Requester {
     head: u32,
     /// The request that the next new packet belongs to.
     current: u32,
-    /// Some of `current` has been sent.
-    begun: bool,
-    /// The first request that has not been fetched.
+    /// Some packets of the current request have been sent, but not all.
+    is_mid_request: bool,
+    /// The first request that has not been fetched from the send queue.
     fetched: u32,
     /// A request that completes in error as soon as all before it have completed.
-    failed: Option<(u32, Cause)>,
+    failed: Option<FailedSend>,
 
     /// The oldest PSN that still needs an ACK or a response.
     pub(crate) unacked: Psn,
     /// The peer is known to have executed everything before this PSN.
     executed: Psn,
+    /// The PSN of the next new packet.
     pub(crate) next: Psn,
-    /// The last PSN of each outstanding request that counts against `max_rd_atomic`.
+    /// The last PSN of each outstanding request packet that counts against `max_rd_atomic`.
     response_ends: PsnSet,
     /// How many READs and atomic operations have begun and not completed.
     rd_atomics: u32,
-    /// Responses beyond `unacked`.
-    reordered: ReorderSet<true>,
+    /// The responses that have arrived while an earlier one is missing.
+    kept: KeptResponses,
+    /// Decides when that missing response counts as lost.
     gap: Gap,
 
-    /// How many more receives the peer has, if it says.
+    /// How many more receives the peer has posted, unless its ACKs give no such number.
     credits: Option<u32>,
-    /// How many outstanding requests need a receive.
+    /// How many outstanding requests use up one of the peer's receives.
     receives_needed: u32,
-    /// How many packets have gone since one asked for an ACK.
+    /// How many packets have been sent since the last one that asked for an ACK.
     since_ack_request: u32,
-    /// A request that leaves before this time follows the last closely enough to share an ACK.
+    /// A request that leaves before this time is part of a stream, and need not ask for an ACK.
     share_ack_until: Nanos,
-    /// An ACK that was asked for after its packets had left is expected before this time.
+    /// How long to expect the ACK that [`Requester::request_ack`] last asked for.
     late_ack_until: Nanos,
-    /// This QP invalidates keys, which waits for the ACK of everything before.
-    invalidates: bool,
+    /// This QP has had a local invalidate. Those wait until all earlier requests are acknowledged,
+    /// so from then on every request asks for an ACK.
+    has_invalidated: bool,
     pub(crate) window: window::Window,
     pub(crate) timer: timer::Timer,
     recovery: recovery::Recovery,
     resend: Option<retransmit::Resend>,
     rereads: rereads::Rereads,
-    /// `unacked` has moved since the host last confirmed the neighbour.
-    progressed: bool,
-    /// When `unacked` last moved, or a request found the queue empty.
+    /// Something has been acknowledged since the host was last told that the next hop works.
+    has_progressed: bool,
+    /// When something was last acknowledged, or a request was fetched with none outstanding.
     progress_at: Nanos,
 }
 
 impl Requester {
-    pub(crate) fn start(&mut self, psn: Psn) {
-        (self.unacked, self.executed, self.next) = (psn, psn, psn);
-        self.window = window::Window::default();
+    /// The QP is entering RTS, and its first packet will have `psn`.
+    pub(crate) fn start(&mut self, psn: Psn, config: &Config) {
+        self.unacked = psn;
+        self.executed = psn;
+        self.next = psn;
+        self.window = window::Window::new(config);
     }
 
     /// Whether some request has begun and not completed.
     #[inline]
     pub(crate) fn is_busy(&self) -> bool {
-        self.head != self.current || self.begun
+        self.head != self.current || self.is_mid_request
     }
 
+    /// How many PSNs await an ACK or a response.
     #[inline]
     pub(crate) fn in_flight(&self) -> u32 {
         self.next.since(self.unacked)
     }
 
-    /// Does what is due for the packets in flight.
+    /// Places the kept responses whose turn has come, and sends again what seems to be lost.
     pub(crate) fn advance<H: Host>(&mut self, cx: &mut Context<'_, H>) -> Result<(), Stop> {
         if self.in_flight() > 0 {
-            self.place_reordered(cx)?;
+            self.place_kept(cx)?;
             self.recover(cx)?;
         }
-        if core::mem::take(&mut self.progressed) {
+        if self.has_progressed {
+            self.has_progressed = false;
             cx.host.confirm_neighbour();
         }
         Ok(())
     }
 
-    /// When there is next something to do, given the QP's timeout code.
+    /// When [`Requester::advance`] will next have something to do, if no packet comes before.
     #[inline]
-    pub(crate) fn deadline(&self, timeout: u8) -> Option<Nanos> {
-        let expiry = self.timer.deadline(timeout)?;
-        (self.recovery.rnr_wait_end()).or_else(|| sooner(Some(expiry), self.gap.deadline()))
-    }
-
-    /// Asks for the ACK of packets that left without asking, and says whether one is on its way.
-    pub(crate) fn collect_ack<H: Host>(&mut self, cx: &mut Context<'_, H>) -> bool {
-        if self.in_flight() == 0 || self.recovery.rnr_wait_end().is_some() {
-            return false;
+    pub(crate) fn deadline<H: Host>(&self, cx: &Context<'_, H>) -> Option<Nanos> {
+        let timeout_code = cx.setup.attributes.timeout;
+        let expiry = self.timer.deadline(timeout_code, cx.config())?;
+        // Nothing is sent during the wait after an RNR NAK, so no other deadline matters.
+        if let Some(end) = self.recovery.rnr_wait_end() {
+            return Some(end);
         }
-        if self.since_ack_request > 0 {
-            self.request_ack(cx);
+        sooner(Some(expiry), self.gap.deadline(cx.config()))
+    }
+
+    /// Shrinks the window for a sign that some queue on the path is filling up.
+    pub(crate) fn on_congestion(&mut self, config: &Config) {
+        self.window.on_congestion(self.next, config);
+    }
+
+    /// The host's own queue has dropped packets.
+    pub(crate) fn on_local_drop(&mut self, now: Nanos, config: &Config) {
+        self.on_congestion(config);
+        // If no packet follows them, only a probe finds the loss. That comes sooner on a lossy
+        // path, and the wait for it must not be measured as a round trip.
+        self.timer.on_loss(now, config);
+        self.timer.cancel_rtt_sample();
+    }
+
+    /// Has all that is in flight sent again, since it took a path that has gone.
+    pub(crate) fn on_path_change(&mut self) {
+        if self.in_flight() > 0 {
+            self.recovery.path_changed = true;
         }
-        cx.now < self.late_ack_until
     }
 
-    /// Draws an ACK for all that has arrived, with an empty duplicate WRITE.
-    ///
-    /// It reads no buffer. A program that has had an answer may have freed those of its requests.
-    fn request_ack<H: Host>(&mut self, cx: &mut Context<'_, H>) {
-        let nothing = Extension::Rdma(Range::default());
-        let mut write = cx.headers(Operation::WriteOnly, self.unacked.previous(), nothing);
-        write.ack_request = true;
-        cx.transmit_empty(&write);
-        self.since_ack_request = 0;
-        self.late_ack_until = cx.now.plus(self.timer.long_silence());
-    }
-
-    /// A router marked a packet, or the host's own queue dropped one.
-    pub(crate) fn congested(&mut self) {
-        self.window.congested(self.next);
-    }
-
-    /// The host's own queue dropped packets, which may have been the last for a while.
-    pub(crate) fn dropped(&mut self, now: Nanos) {
-        self.congested();
-        self.timer.saw_loss(now);
-        // The wait for a probe is no part of the round trip.
-        self.timer.time_instead(now, None);
-    }
-
-    pub(crate) fn path_changed(&mut self) {
-        self.recovery.path_changed |= self.in_flight() > 0;
-    }
-
-    /// Moves `unacked` over what the peer has executed, and completes what that finishes.
+    /// Completes the requests that the peer has executed, up to the first whose data is missing.
     fn complete_executed<H: Host>(&mut self, cx: &mut Context<'_, H>) {
         while self.is_busy() && !self.has_failed(self.head) {
             let Some(slot) = cx.host.slot(self.head).or_warn() else {
                 return;
             };
-            let (left, opcode) = (slot.left(self.unacked), slot.request.opcode);
-            if left > 0 {
-                let executed = self.executed.since(self.unacked).min(left);
-                if executed == 0 || opcode.is_rd_atomic() {
+            let opcode = slot.request.opcode;
+            let unacked_psns = slot.psns_from(self.unacked);
+            if unacked_psns > 0 {
+                let executed_psns = self.executed.since(self.unacked).min(unacked_psns);
+                // Only its own responses acknowledge a READ or an atomic operation.
+                if executed_psns == 0 || opcode.is_rd_atomic() {
                     return;
                 }
-                self.reordered.skip(cx.host, self.unacked, executed);
-                self.acked(cx, executed);
-                if executed < left {
+                self.kept.discard(cx.host, self.unacked, executed_psns);
+                self.mark_acked(cx, executed_psns);
+                if executed_psns < unacked_psns {
                     return;
                 }
             }
@@ -187,73 +190,108 @@ impl Requester {
         }
     }
 
-    /// Moves `unacked` on by `packets`, all of one request.
+    /// Records that the oldest `packets` PSNs, all of one request, need no further answer.
     #[inline(always)]
-    fn acked<H: Host>(&mut self, cx: &Context<'_, H>, packets: u32) {
-        (self.unacked, self.progress_at) = (self.unacked.plus(packets), cx.now);
-        if cx.setup.kind == QpType::Rc {
-            self.response_ends.remove(self.unacked.previous());
-            self.gap.close();
-            self.window.acked(packets, self.unacked);
-            self.timer.acked(cx.now, self.unacked, self.next);
-            self.recovery.acked(self.unacked);
-            self.resend.take_if(|r| !self.unacked.is_before(r.end));
-            self.rereads.acked(self.unacked);
-            self.progressed = true;
+    fn mark_acked<H: Host>(&mut self, cx: &Context<'_, H>, packets: u32) {
+        self.unacked = self.unacked.plus(packets);
+        self.progress_at = cx.now;
+        if cx.setup.kind != QpType::Rc {
+            return;
         }
+        let config = cx.config();
+        self.response_ends.remove(self.unacked.previous());
+        self.gap.close(config);
+        self.window.on_progress(packets, self.unacked, config);
+        self.timer
+            .on_progress(cx.now, self.unacked, self.next, config);
+        self.recovery.on_progress(self.unacked);
+        self.rereads.on_progress(self.unacked);
+        if matches!(self.resend, Some(resend) if !self.unacked.is_before(resend.end)) {
+            self.resend = None;
+        }
+        self.has_progressed = true;
     }
 
-    /// The request that takes `psn`, which is in flight, searching from request `from`.
-    fn locate<H: Host>(&self, host: &mut H, psn: Psn, from: u32) -> Option<(u32, SendSlot)> {
-        let sent = self.current.wrapping_sub(self.head);
-        // `from` may have completed.
-        let skipped = Some(from.wrapping_sub(self.head)).filter(|&skipped| skipped <= sent);
-        let found = (skipped.unwrap_or(0)..sent.plus(self.begun.into())).find_map(|step| {
-            let index = self.head.wrapping_add(step);
-            let slot = host.slot(index)?;
-            (slot.left(psn) > 0).then_some((index, *slot))
-        });
-        found.or_warn()
+    /// Finds the request that `psn` belongs to. The PSN must be in flight.
+    ///
+    /// The search starts at request `from`, or at the oldest if that one has completed.
+    fn locate<H: Host>(&self, host: &mut H, psn: Psn, from: u32) -> Option<Outstanding> {
+        let fully_sent = self.current.wrapping_sub(self.head);
+        let begun = fully_sent.plus(self.is_mid_request.into());
+        let mut start = from.wrapping_sub(self.head);
+        if start > fully_sent {
+            start = 0;
+        }
+        for position in start..begun {
+            let index = self.head.wrapping_add(position);
+            match host.slot(index) {
+                Some(&mut slot) if slot.psns_from(psn) > 0 => {
+                    return Some(Outstanding { index, slot });
+                }
+                _ => {}
+            }
+        }
+        invariant::broken();
+        None
     }
 
-    /// Whether request `index`, which has not completed, is or follows one that has failed.
+    /// Whether outstanding request `index` has failed, or follows one that has.
     #[inline]
     fn has_failed(&self, index: u32) -> bool {
-        let position = |index: u32| index.wrapping_sub(self.head);
-        matches!(self.failed, Some((failed, _)) if position(failed) <= position(index))
+        let Some(failed) = &self.failed else {
+            return false;
+        };
+        // Indices wrap, so compare their distances from the oldest request.
+        failed.index.wrapping_sub(self.head) <= index.wrapping_sub(self.head)
     }
 
-    /// Fails request `index` in its turn, unless an earlier one has failed.
+    /// Has request `index` complete in error when its turn comes, unless an earlier one has failed.
     #[cold]
     fn fail(&mut self, index: u32, cause: Cause) {
         if !self.has_failed(index) {
-            self.failed = Some((index, cause));
+            self.failed = Some(FailedSend { index, cause });
         }
     }
 
-    /// Gives up all outstanding work. The given request, by default the oldest, reports the cause.
-    pub(crate) fn abort<H: Host>(&mut self, host: &mut H, error: Option<(Option<u32>, Cause)>) {
-        let error = error.filter(|_| self.head != self.fetched);
-        self.failed = error.map(|(index, cause)| (index.unwrap_or(self.head), cause));
-        (self.unacked, self.executed) = (self.next, self.next);
-        (self.receives_needed, self.rd_atomics) = (0, 0);
-        self.reordered.clear(host);
+    /// The failure of the oldest request, for a cause that concerns no request in particular.
+    pub(crate) fn blame_oldest(&self, cause: Cause) -> FailedSend {
+        FailedSend {
+            index: self.head,
+            cause,
+        }
     }
 
-    /// Completes what is posted with errors, after [`Requester::abort`].
+    /// Stops waiting for the peer, so that [`Requester::flush`] can complete what is outstanding.
+    ///
+    /// The `failed` request, if there is one, will get the status of its cause.
+    pub(crate) fn abort<H: Host>(&mut self, host: &mut H, failed: Option<FailedSend>) {
+        // A request that is posted later is not to blame.
+        let has_requests = self.head != self.fetched;
+        self.failed = if has_requests { failed } else { None };
+        self.unacked = self.next;
+        self.executed = self.next;
+        self.receives_needed = 0;
+        self.rd_atomics = 0;
+        self.kept.clear(host);
+    }
+
+    /// Completes posted requests with errors, as many as the budget allows.
     pub(crate) fn flush<H: Host>(&mut self, cx: &mut Context<'_, H>) {
-        while cx.spend(1) {
+        while cx.try_spend(1) {
             if self.head == self.fetched {
-                match cx.host.fetch(self.head) {
-                    None => return,
-                    Some(_) => self.fetched = self.fetched.wrapping_add(1),
+                if cx.host.fetch(self.head).is_none() {
+                    return;
                 }
+                self.fetched = self.fetched.wrapping_add(1);
             }
-            let failed = self.failed.take_if(|(index, _)| *index == self.head);
-            let status = failed.map_or(Status::Flushed, |(_, cause)| cause.send_status());
+            let status = match self.failed.take_if(|failed| failed.index == self.head) {
+                Some(failed) => failed.cause.send_status(),
+                None => Status::Flushed,
+            };
             cx.host.complete_send(self.head, status);
             self.head = self.head.wrapping_add(1);
-            (self.current, self.begun) = (self.head, false);
+            self.current = self.head;
+            self.is_mid_request = false;
         }
     }
 }

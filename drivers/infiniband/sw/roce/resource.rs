@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Responder resources: what it takes to answer a READ or an atomic operation, and again.
+//! Responder resources: what it takes to answer a READ or an atomic operation, or its duplicate.
 
+use crate::invariant::Exact;
 use crate::wire::{Extension, Headers};
-use crate::{invariant::Exact, Mtu, Psn, Range};
+use crate::{Mtu, Psn, Range};
 
 /// How many [`ResponderResource`] entries an RC QP needs.
 pub fn responder_resources(max_dest_rd_atomic: u8) -> usize {
@@ -12,7 +13,7 @@ pub fn responder_resources(max_dest_rd_atomic: u8) -> usize {
 
 /// What a response carries.
 ///
-/// `msn` counts its request and none after it, however late the response leaves (C9-148).
+/// `msn` is the MSN as it was just after the request, however late the response leaves (C9-148).
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) enum Response {
     /// The resource has not been used.
@@ -24,7 +25,9 @@ pub(crate) enum Response {
     Read { range: Range, msn: u32 },
 }
 
-/// The packets from `start` up to `end` of a response, which go out as FIRST to LAST.
+/// A place in sending the packets of a response from `start` up to `end`, counted from 0.
+///
+/// They go out as FIRST to LAST, even if they are only a part of the original response.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Cursor {
     pub(crate) start: u32,
@@ -35,10 +38,14 @@ pub(crate) struct Cursor {
 impl Cursor {
     #[inline]
     pub(crate) fn new(start: u32, packets: u32) -> Self {
-        let (next, end) = (start, start.plus(packets));
-        Self { start, next, end }
+        Self {
+            start,
+            next: start,
+            end: start.plus(packets),
+        }
     }
 
+    /// How many packets are still to be sent.
     #[inline]
     pub(crate) fn left(&self) -> u32 {
         self.end.minus(self.next)
@@ -48,6 +55,7 @@ impl Cursor {
 /// The responder's record of one READ or atomic operation.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ResponderResource {
+    /// The PSN of the request, and so of the first response.
     pub(crate) psn: Psn,
     pub(crate) response: Response,
     /// What a duplicate request has asked for again.
@@ -55,7 +63,7 @@ pub struct ResponderResource {
 }
 
 impl ResponderResource {
-    /// How many PSNs it takes.
+    /// How many packets the response has.
     #[inline]
     pub(crate) fn packets(&self, mtu: Mtu) -> u32 {
         match self.response {
@@ -68,13 +76,19 @@ impl ResponderResource {
     /// The packets that `request` asks for, if it duplicates all or part of the original.
     pub(crate) fn match_duplicate(&self, request: &Headers, mtu: Mtu) -> Option<Cursor> {
         let start = request.psn.since(self.psn);
+        if start >= self.packets(mtu) {
+            return None;
+        }
         match (self.response, request.extension) {
-            _ if start >= self.packets(mtu) => None,
             (Response::Read { range: whole, .. }, Extension::Rdma(part)) => {
-                let (rest, packets) = (whole.len.minus(mtu.span(start)), mtu.packets(part.len));
-                let fits = part.len <= rest && part.len == rest.min(mtu.span(packets));
-                let same = rest == 0 || part == whole.part(mtu.span(start), part.len);
-                (fits && same).then(|| Cursor::new(start, packets))
+                let offset = mtu.span(start);
+                let rest = whole.len.minus(offset);
+                let packets = mtu.packets(part.len);
+                // It must ask for whole packets of the original, of which only the last is short.
+                let has_right_len = part.len == rest.min(mtu.span(packets));
+                // The key and the address of an empty READ mean nothing.
+                let has_right_place = rest == 0 || part == whole.part(offset, part.len);
+                (has_right_len && has_right_place).then(|| Cursor::new(start, packets))
             }
             (Response::Atomic { .. }, Extension::Atomic(..)) => Some(Cursor::new(start, 1)),
             _ => None,

@@ -3,89 +3,152 @@
 //! The half of a QP that carries out the peer's requests.
 
 mod acks;
+mod answers;
 mod execute;
 mod naks;
 mod reliable;
 mod responses;
 mod unreliable;
 
-use crate::{context::Context, reorder::ReorderSet};
+use crate::context::Context;
+use crate::reorder::KeptRequests;
 use crate::{Cause, Event, Fault, Host, Nanos, Psn, Range, Status, Violation};
 
-/// The message that is partly received.
+/// The message that is partly received, and how many of its bytes have been placed.
 #[derive(Clone, Copy, Debug, Default)]
 enum Message {
     #[default]
     None,
-    /// A SEND, and how many of its bytes have been placed.
-    Send(u32),
-    /// A WRITE, and how many of its bytes have been placed.
-    Write(Range, u32),
+    Send {
+        placed: u32,
+    },
+    Write {
+        target: Range,
+        placed: u32,
+    },
 }
 
 /// Why a request whose turn it is was not carried out. Trying it again is harmless.
 #[derive(Clone, Copy, Debug)]
 enum NotExecuted {
-    /// Memory would block.
+    /// Its memory has to be paged in.
     Blocked,
     /// Earlier requests have to be answered first.
     Deferred,
     /// No receive is posted.
     NoReceive,
-    /// The peer is at fault.
+    /// The peer is to blame.
     Violation(Violation),
-    /// The posted receive is at fault.
+    /// The posted receive is to blame.
     BadReceive(Fault),
+}
+
+impl NotExecuted {
+    /// For a fault in the buffers of the current receive.
+    fn from_receive_fault(fault: Fault) -> Self {
+        if fault.would_block() {
+            Self::Blocked
+        } else {
+            Self::BadReceive(fault)
+        }
+    }
+
+    /// For a fault in a `range` that the peer has named.
+    #[inline]
+    fn from_access_fault(range: Range, fault: Fault) -> Self {
+        if fault.would_block() {
+            Self::Blocked
+        } else {
+            Violation::Access(range, fault).into()
+        }
+    }
+}
+
+impl From<Violation> for NotExecuted {
+    #[inline]
+    fn from(violation: Violation) -> Self {
+        Self::Violation(violation)
+    }
+}
+
+/// The last time that the expected PSN was seen to have moved, and where to.
+#[derive(Debug, Default)]
+struct LastProgress {
+    expected: Psn,
+    seen_at: Nanos,
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct Responder {
+    /// The PSN of the next request packet to execute.
     pub(crate) expected: Psn,
-    /// How many messages have been completed.
+    /// The message sequence number: how many messages have been completed.
     msn: u32,
     message: Message,
     /// The length of the current receive, if one has been taken, or what is wrong with it.
     pub(crate) receive: Option<Result<u32, Fault>>,
-    /// Requests at or beyond `expected`.
-    pub(crate) reordered: ReorderSet<false>,
+    /// The requests that have arrived and wait for their turn.
+    pub(crate) kept: KeptRequests,
     naks: naks::Naks,
     acks: acks::Acks,
     responses: responses::Responses,
-    /// The expected PSN when the host last confirmed the neighbour, and when that was.
-    progress: (Psn, Nanos),
+    last_progress: LastProgress,
 }
 
 impl Responder {
+    /// The QP is entering RTR, and the peer's first packet will have `psn`.
     pub(crate) fn start(&mut self, psn: Psn) {
-        (self.expected, self.progress.0) = (psn, psn);
+        self.expected = psn;
+        self.last_progress.expected = psn;
         self.acks.start(psn);
     }
 
-    /// Tells the application of the responder's own failure: by the current receive if there is
-    /// one, and by an event if not (C9-222.1).
-    pub(crate) fn report<H: Host>(&mut self, host: &mut H, cause: &Cause) {
-        let (status, event) = match *cause {
-            Cause::Request { violation, .. } => match violation {
-                Violation::ReceiveTooShort { .. } => (Status::LocalLength, Event::RequestError),
-                Violation::Access(..) => (Status::LocalAccess, Event::AccessError),
-                _ => (Status::RemoteInvalidRequest, Event::RequestError),
-            },
-            Cause::Receive(fault) => (fault.status(), Event::Fatal),
-            _ => (Status::Fatal, Event::Fatal),
-        };
-        match self.receive.take() {
-            Some(_) => host.fail_receive(status),
-            None => host.event(event),
+    /// Tells the application why the responder has failed.
+    ///
+    /// The current receive completes in error. If there is none, an event is raised (C9-222.1).
+    pub(crate) fn report_failure<H: Host>(&mut self, host: &mut H, cause: &Cause) {
+        if self.receive.take().is_some() {
+            host.fail_receive(receive_status(cause));
+        } else {
+            host.event(failure_event(cause));
         }
     }
 
-    /// Flushes the current receive and, unless they are shared, all that are posted.
+    /// Flushes the current receive, and as many posted ones as the budget allows.
     pub(crate) fn flush<H: Host>(&mut self, cx: &mut Context<'_, H>) {
         if self.receive.take().is_some() {
             cx.host.fail_receive(Status::Flushed);
         }
-        while !cx.setup.shared_receives && cx.spend(1) && cx.host.take_receive().is_some() {
+        // The receives of an SRQ are left for its other QPs.
+        if cx.setup.shared_receives {
+            return;
+        }
+        while cx.try_spend(1) && cx.host.take_receive().is_some() {
             cx.host.fail_receive(Status::Flushed);
         }
+    }
+}
+
+/// The status of the receive that was current when the responder failed for `cause`.
+fn receive_status(cause: &Cause) -> Status {
+    match *cause {
+        Cause::Request { violation, .. } => match violation {
+            Violation::ReceiveTooShort { .. } => Status::LocalLength,
+            Violation::Access(..) => Status::LocalAccess,
+            _ => Status::RemoteInvalidRequest,
+        },
+        Cause::Receive(fault) => fault.status(),
+        _ => Status::Fatal,
+    }
+}
+
+/// The event that reports a responder's failure for `cause`, if no receive can.
+fn failure_event(cause: &Cause) -> Event {
+    match *cause {
+        Cause::Request { violation, .. } => match violation {
+            Violation::Access(..) => Event::AccessError,
+            _ => Event::RequestError,
+        },
+        _ => Event::Fatal,
     }
 }

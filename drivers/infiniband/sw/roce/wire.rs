@@ -79,9 +79,9 @@ impl Range {
 }
 
 impl fmt::Display for Range {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { address, rkey, len } = self;
-        write!(f, "{len} bytes at {address:#x} with rkey {:#x}", rkey.0)
+        write!(out, "{len} bytes at {address:#x} with rkey {:#x}", rkey.0)
     }
 }
 
@@ -111,7 +111,7 @@ pub struct Flush {
 }
 
 impl Flush {
-    /// From a placement type and a selectivity level, unless either is reserved.
+    /// The FLUSH with this placement type and selectivity level, unless either value is reserved.
     #[inline]
     pub const fn new(placement: u8, level: u8) -> Option<Self> {
         if placement > 3 || level > 1 {
@@ -146,7 +146,7 @@ pub enum Extension {
     Rdma(Range),
     /// AtomicETH. The range is eight bytes long.
     Atomic(Range, Atomic),
-    /// RETH and the eight bytes of an ATOMIC WRITE, which are thus never a payload.
+    /// RETH and the eight bytes of an ATOMIC WRITE, which we treat as a header and not as payload.
     AtomicWrite(Range, [u8; 8]),
     /// FETH and RETH.
     Flush(Range, Flush),
@@ -164,7 +164,7 @@ pub enum Extension {
     /// The sixteen reserved bytes of a congestion notification.
     Congestion,
     /// They cannot be read: the opcode is reserved, or they are cut short or hold a reserved value.
-    /// Only an RC request is parsed so, because only its sender is owed a NAK.
+    /// Only an RC request is parsed so, because its sender is owed a NAK. Others are dropped.
     Invalid {
         /// The opcode byte.
         opcode: u8,
@@ -172,6 +172,39 @@ pub enum Extension {
 }
 
 /// Everything between the UDP header and the payload.
+///
+/// # Examples
+///
+/// ```
+/// use roce::wire::{self, Extension, Headers, Operation, Service};
+/// use roce::{Psn, Qpn};
+///
+/// let headers = Headers {
+///     service: Service::Rc,
+///     operation: Operation::SendOnly,
+///     solicited: false,
+///     ack_request: true,
+///     pkey: 0xffff,
+///     destination: Qpn::new(0x11),
+///     psn: Psn::new(7),
+///     immediate: 0,
+///     extension: Extension::None,
+/// };
+/// let payload = b"hello";
+///
+/// let mut start = [0; wire::MAX_HEADERS_LEN];
+/// let headers_len = headers.encode(5, &mut start);
+/// assert_eq!(headers_len, wire::BTH_LEN);
+///
+/// let padding = [0; 3];
+/// let icrc = [0; wire::ICRC_LEN];
+/// let packet = [&start[..headers_len], payload, &padding, &icrc].concat();
+///
+/// let parsed = Headers::parse(&packet, packet.len())?;
+/// assert_eq!(parsed.headers, headers);
+/// assert_eq!(parsed.payload_len, 5);
+/// # Ok::<(), wire::Malformed>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Headers {
     /// The transport service.

@@ -10,7 +10,7 @@ pub enum ImmOrInv {
     /// Nothing.
     #[default]
     None,
-    /// Immediate data, as a number: the verbs and the wire both hold it big-endian.
+    /// Immediate data in the CPU's byte order. The verbs and the wire both hold it big-endian.
     Immediate(u32),
     /// A key for the receiver to invalidate. Only an RC SEND can carry one.
     Invalidate(Rkey),
@@ -105,10 +105,14 @@ impl WrOpcode {
         matches!(self, Self::Read | Self::Atomic(_))
     }
 
-    /// How many request packets stand for so many of its PSNs.
+    /// How many packets the requester sends for so many PSNs. One READ request takes many PSNs.
     #[inline]
     pub(crate) fn request_packets(&self, psns: u32) -> u32 {
-        psns.min(if self.has_response() { 1 } else { psns })
+        if self.has_response() {
+            psns.min(1)
+        } else {
+            psns
+        }
     }
 
     /// Whether it uses up one of the peer's receives.
@@ -133,8 +137,8 @@ pub struct Request {
     pub fence: bool,
     /// Its receive completion raises a solicited event.
     pub solicited: bool,
-    /// Nobody waits for it to complete: it is unsignaled, and is followed by another or leaves
-    /// room to spare. In a busy stream it may then share the ACK of a later request.
+    /// Nobody waits for it to complete: it is unsignaled, and either another request follows it or
+    /// the send queue has room to spare. In a stream it may then share the ACK of a later request.
     pub ack_optional: bool,
 }
 
@@ -167,6 +171,7 @@ impl Request {
 #[derive(Clone, Copy, Debug)]
 pub struct SendSlot {
     pub(crate) request: Request,
+    /// The PSN of its first packet.
     pub(crate) first: Psn,
     /// How many PSNs it takes. A local request takes none.
     pub(crate) packets: u32,
@@ -183,9 +188,9 @@ impl Default for SendSlot {
 }
 
 impl SendSlot {
-    /// How many of its PSNs are at or after `psn`, which is not before its first.
+    /// How many of its PSNs are at or after `psn`. That must not be before its first.
     #[inline]
-    pub(crate) fn left(&self, psn: Psn) -> u32 {
+    pub(crate) fn psns_from(&self, psn: Psn) -> u32 {
         self.packets.saturating_sub(psn.since(self.first))
     }
 
@@ -220,7 +225,7 @@ pub enum Status {
     LocalLength = 1,
     /// The request is malformed, or the QP cannot carry it out.
     LocalQpOperation = 2,
-    /// Only reliable datagrams have it.
+    /// An error of the reliable datagram service, which this transport does not offer.
     LocalEecOperation = 3,
     /// A local key does not cover a buffer.
     LocalProtection = 4,
@@ -242,15 +247,15 @@ pub enum Status {
     RetryExceeded = 12,
     /// The responder had no receive posted.
     RnrRetryExceeded = 13,
-    /// Only reliable datagrams have it.
+    /// An error of the reliable datagram service, which this transport does not offer.
     LocalRddViolation = 14,
-    /// Only reliable datagrams have it.
+    /// An error of the reliable datagram service, which this transport does not offer.
     RemoteInvalidRdRequest = 15,
     /// The responder gave the operation up.
     RemoteAbort = 16,
-    /// Only reliable datagrams have it.
+    /// An error of the reliable datagram service, which this transport does not offer.
     InvalidEecNumber = 17,
-    /// Only reliable datagrams have it.
+    /// An error of the reliable datagram service, which this transport does not offer.
     InvalidEecState = 18,
     /// The device or a completion queue failed.
     Fatal = 19,

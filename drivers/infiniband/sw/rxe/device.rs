@@ -70,6 +70,7 @@ pub(crate) struct DeviceSetup {
     pub(crate) listeners: Arc<Broadcast>,
     pub(crate) has_loopback: bool,
     pub(crate) limits: DeviceLimits,
+    pub(crate) transport: roce::Config,
     pub(crate) numbers: Numbers,
 }
 
@@ -80,6 +81,8 @@ pub(crate) struct Device {
     /// Packets between its own QPs skip the network.
     pub(crate) has_loopback: bool,
     pub(crate) limits: DeviceLimits,
+    /// The values that tune the transport of all its QPs.
+    pub(crate) transport: roce::Config,
     pub(crate) numbers: Numbers,
     pub(crate) objects: ObjectCounts,
     /// The memory of received packets that QPs hold.
@@ -99,14 +102,19 @@ impl Device {
             listeners,
             has_loopback,
             limits,
+            transport,
             numbers,
         } = setup;
+        if !transport.is_valid() {
+            return Err(EINVAL);
+        }
         let objects = ObjectCounts::new(&limits);
         let device = try_pin_init!(Self {
             handle,
             workqueues,
             has_loopback,
             limits,
+            transport,
             numbers,
             objects,
             packet_bytes: Quota::new(DEVICE_PACKET_BYTES),

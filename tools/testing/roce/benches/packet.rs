@@ -18,6 +18,7 @@ const ROUNDS: usize = 25;
 
 /// A host that does as little as a host can.
 struct Bare {
+    config: Config,
     request: Request,
     /// How many requests it keeps posted.
     depth: u32,
@@ -148,8 +149,15 @@ impl Observer for Bare {
     }
 }
 
+impl Configured for Bare {
+    fn config(&self) -> &Config {
+        &self.config
+    }
+}
+
 fn endpoint(request: Request, depth: u32) -> (Qp, Bare) {
     let mut host = Bare {
+        config: Config::DEFAULT,
         request,
         depth,
         completed: 0,

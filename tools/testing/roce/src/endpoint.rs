@@ -125,6 +125,11 @@ impl Endpoint {
         }
     }
 
+    /// Tells the QP that the host's own queue has dropped some of its packets.
+    pub fn report_local_drop(&mut self, now: Nanos) {
+        self.qp.congested(now, &self.node.config);
+    }
+
     /// Hands over packets, each a UDP payload and its ECN mark. Some go together as batches.
     pub fn receive(&mut self, now: Nanos, batch: &[(Vec<u8>, bool)]) {
         let packets: Vec<_> = batch

@@ -6,7 +6,7 @@ mod host;
 
 use crate::Random;
 use roce::{
-    wire::Headers, Access, Atomic, Cause, Count, Event, Fault, Flush, Packet, Range, Reason,
+    wire::Headers, Access, Atomic, Cause, Config, Count, Event, Fault, Flush, Packet, Range, Reason,
     Received, Request, ResponderResource, Rkey, SendSlot, Status, WrOpcode, MAX_WINDOW,
 };
 use std::collections::{HashMap, VecDeque};
@@ -75,6 +75,7 @@ type Watcher = Box<dyn FnMut(&[u8], u64)>;
 /// The driver and the application around one QP.
 #[derive(Default)]
 pub struct Node {
+    pub config: Config,
     pub memory: Vec<u8>,
     pub regions: HashMap<u32, Region>,
     /// The status of each send request that has completed.

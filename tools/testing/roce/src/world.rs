@@ -147,7 +147,7 @@ impl World {
             }
         }
         if dropped_locally {
-            self.ends[end].qp.congested(self.now);
+            self.ends[end].report_local_drop(self.now);
             self.kick(end);
         }
     }

@@ -1,32 +1,33 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! How much of a READ request to ask for again.
+//! How much of a READ request to ask for again when some of its responses are lost.
 //!
-//! A duplicate READ may ask for any part of the original (9.7.5.1.4), but some adapters ignore one
-//! that stops short of its end. Only their silence tells them apart, so the gap is tried first.
+//! A duplicate READ may ask for any part of the original (9.7.5.1.4). We call it a partial reread
+//! if it stops short of the original's end, and a whole reread if not. Some adapters ignore partial
+//! ones. Only their silence tells them apart, so a partial reread is tried first.
 
-use crate::{Psn, CONFIG, MAX_WINDOW};
+use crate::{Config, Psn, MAX_WINDOW};
 
-/// What is known of partial READs: duplicates that stop short.
+/// What is known of how the peer treats partial rereads.
 #[derive(Clone, Copy, Debug, Default)]
 enum State {
     #[default]
     Untried,
-    /// The first, from this PSN on, awaits its response.
+    /// The first one, which starts at this PSN, awaits its response.
     Trying(Psn),
     /// The peer has answered one.
     Works,
-    /// And another, from this PSN on, awaits its response.
+    /// The peer has answered one, and another, which starts at this PSN, awaits its response.
     Using(Psn),
-    /// The peer ignores them, which is believed for so many more READs.
+    /// The peer ignores them. That is believed for so many more rereads, and then tested again.
     Ignored(u8),
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Rereads {
     state: State,
-    /// The end of the last request that may bring responses a second time.
-    surplus_end: Option<Psn>,
+    /// The PSN after the last whole reread, which may bring responses that we already have.
+    whole_reread_end: Option<Psn>,
 }
 
 impl Rereads {
@@ -38,17 +39,18 @@ impl Rereads {
         }
     }
 
-    /// The responses from `psn` on have been asked for again, but not to the request's end.
-    pub(super) fn asked_for_part(&mut self, psn: Psn) {
+    /// A partial reread that starts at `psn` has been sent.
+    pub(super) fn on_partial_reread(&mut self, psn: Psn) {
         self.state = match self.state {
             State::Works | State::Using(_) => State::Using(psn),
             _ => State::Trying(psn),
         };
     }
 
-    /// The responses before `end` have been asked for again, though some may have come.
-    pub(super) fn asked_for_surplus(&mut self, end: Psn) {
-        self.surplus_end = Some(end);
+    /// A whole reread that stops before `end` has been sent.
+    pub(super) fn on_whole_reread(&mut self, end: Psn) {
+        self.whole_reread_end = Some(end);
+        // It will fill the gap in any case, so nothing can be learnt of a pending partial reread.
         self.state = match self.state {
             State::Untried | State::Trying(_) => State::Untried,
             State::Works | State::Using(_) => State::Works,
@@ -56,25 +58,31 @@ impl Rereads {
         };
     }
 
-    /// Whether a second response with `psn` was to be expected, and so is no sign of reordering.
-    pub(super) fn is_surplus(&self, psn: Psn) -> bool {
-        (self.surplus_end).is_some_and(|end| (1..=MAX_WINDOW).contains(&end.since(psn)))
+    /// Whether a whole reread explains a second response with `psn`, rather than reordering.
+    pub(super) fn explains_duplicate(&self, psn: Psn) -> bool {
+        let Some(end) = self.whole_reread_end else {
+            return false;
+        };
+        (1..=MAX_WINDOW).contains(&end.since(psn))
     }
 
     /// Everything before `unacked` has been answered.
     #[inline]
-    pub(super) fn acked(&mut self, unacked: Psn) {
+    pub(super) fn on_progress(&mut self, unacked: Psn) {
         if matches!(self.state, State::Trying(psn) | State::Using(psn) if psn.is_before(unacked)) {
             self.state = State::Works;
         }
     }
 
-    /// The peer is silent, even after `probes` probes.
-    pub(super) fn unanswered(&mut self, probes: u8) {
-        self.state = match self.state {
-            State::Using(_) if probes < CONFIG.partial_reread_probes => return,
-            State::Trying(_) | State::Using(_) => State::Ignored(CONFIG.whole_reread_memory),
-            state => state,
+    /// The peer is silent, even after `earlier` probes. It may be ignoring a partial reread.
+    pub(super) fn on_probe(&mut self, earlier: u8, config: &Config) {
+        let seems_ignored = match self.state {
+            State::Trying(_) => true,
+            State::Using(_) => earlier >= config.partial_reread_probes,
+            State::Untried | State::Works | State::Ignored(_) => false,
         };
+        if seems_ignored {
+            self.state = State::Ignored(config.whole_reread_memory);
+        }
     }
 }

@@ -2,19 +2,21 @@
 
 //! Taking requests off the send queue, and deciding how much of each may go now.
 
-use super::{packets, Requester};
+use super::packets::{self, Burst};
+use super::Requester;
 use crate::context::{Context, Setup, Stop};
 use crate::invariant::{Exact, OrWarn};
-use crate::{Cause, Fault, Host, Local, Nanos, QpType, Reason, Request, SendSlot, WrOpcode};
-use crate::{CONFIG, MAX_MESSAGE, MAX_WINDOW};
-use core::num::NonZeroU32;
+use crate::{Cause, Fault, Host, Local, QpType, Reason, Request, SendSlot, State, WrOpcode};
+use crate::{MAX_MESSAGE, MAX_WINDOW};
 
-/// The number of PSNs that a request takes, unless this QP cannot carry it out.
+/// The number of PSNs that a request takes, or why this QP cannot carry it out.
 #[inline]
 fn psn_count(request: &Request, setup: &Setup) -> Result<u32, Fault> {
-    let (opcode, len) = (&request.opcode, request.len);
-    match opcode {
-        _ if !opcode.is_valid_for(setup.kind) => Err(Fault::new(Reason::Opcode, opcode.number())),
+    if !request.opcode.is_valid_for(setup.kind) {
+        return Err(Fault::new(Reason::Opcode, request.opcode.number()));
+    }
+    let len = request.len;
+    match request.opcode {
         WrOpcode::Local(_) => Ok(0),
         _ if len > MAX_MESSAGE => Err(Fault::new(Reason::Length, len)),
         WrOpcode::Atomic(_) if len != 8 => Err(Fault::new(Reason::Length, len)),
@@ -24,32 +26,42 @@ fn psn_count(request: &Request, setup: &Setup) -> Result<u32, Fault> {
 }
 
 impl Requester {
-    /// Sends new packets until something says stop. `may_begin` is false while the queue drains.
+    /// Sends new packets until the queue is empty or the next one has to wait.
+    ///
+    /// Unless `state` is RTS, it only finishes the request that it has begun.
     pub(crate) fn send<H: Host>(
         &mut self,
         cx: &mut Context<'_, H>,
-        may_begin: bool,
+        state: State,
     ) -> Result<(), Stop> {
-        let mut more = self.resend.is_none() && self.recovery.rnr_wait_end().is_none();
-        while more && (may_begin || self.begun) && self.failed.is_none() {
+        let may_begin = state == State::Rts;
+        let mut may_go_on = self.resend.is_none() && self.recovery.rnr_wait_end().is_none();
+        while may_go_on && (may_begin || self.is_mid_request) && self.failed.is_none() {
             let Some(slot) = self.current_slot(cx)? else {
                 self.window.is_limiting = false;
                 break;
             };
-            more = match slot.request.opcode {
-                _ if !self.begun && self.must_wait(&slot.request) => false,
-                WrOpcode::Local(local) => self.execute(cx, local)?,
-                _ if cx.setup.kind == QpType::Rc => self.send_reliably(cx, &slot)?,
-                _ => self.send_unreliably(cx, &slot)?,
+            let request = &slot.request;
+            if !self.is_mid_request && (self.is_fenced(request) || self.lacks_credit(request)) {
+                break;
+            }
+            may_go_on = if let WrOpcode::Local(local) = request.opcode {
+                self.execute_local(cx, local)?
+            } else if cx.setup.kind == QpType::Rc {
+                self.send_reliably(cx, &slot)?
+            } else {
+                self.send_unreliably(cx, &slot)?
             };
         }
         match self.failed {
-            Some((index, cause)) if index == self.head => Err(Stop::Send(index, cause)),
+            Some(failed) if failed.index == self.head => Err(Stop::Send(failed)),
             _ => Ok(()),
         }
     }
 
-    /// The current request, fetching it if need be.
+    /// The request to send from next, which is fetched if need be.
+    ///
+    /// There is none if the queue is empty, or if the request is bad and has been marked as failed.
     fn current_slot<H: Host>(&mut self, cx: &mut Context<'_, H>) -> Result<Option<SendSlot>, Stop> {
         let index = self.current;
         if index != self.fetched {
@@ -64,43 +76,74 @@ impl Requester {
         if index == self.head {
             self.progress_at = cx.now;
         }
-        let slot = request.and_then(|request| {
-            let slot = SendSlot {
-                packets: psn_count(&request, cx.setup)?,
-                first: self.next,
-                request,
-            };
-            let no_slot = Fault::new(Reason::Malformed, index);
-            *cx.host.slot(index).or_warn().ok_or(no_slot)? = slot;
-            Ok(slot)
-        });
-        Ok((slot.inspect_err(|&fault| self.fail(index, Cause::Send(fault)))).ok())
+        let slot = match request {
+            Ok(request) => self.assign_psns(cx, request),
+            Err(fault) => Err(fault),
+        };
+        if let Err(fault) = slot {
+            self.fail(index, Cause::Send(fault));
+        }
+        Ok(slot.ok())
     }
 
-    /// Whether a request may not begin until earlier ones have been answered.
+    /// Gives the request that was just fetched its PSNs, and records them in the host's slot.
     #[inline]
-    fn must_wait(&self, request: &Request) -> bool {
-        self.is_fenced(request) || self.lacks_credit(request)
+    fn assign_psns<H: Host>(
+        &self,
+        cx: &mut Context<'_, H>,
+        request: Request,
+    ) -> Result<SendSlot, Fault> {
+        let slot = SendSlot {
+            packets: psn_count(&request, cx.setup)?,
+            first: self.next,
+            request,
+        };
+        let Some(stored) = cx.host.slot(self.current).or_warn() else {
+            return Err(Fault::new(Reason::Malformed, self.current));
+        };
+        *stored = slot;
+        Ok(slot)
     }
 
+    /// Whether `request` must wait for the responses to earlier requests.
     #[inline]
     pub(super) fn is_fenced(&self, request: &Request) -> bool {
-        // A READ whose response is lost reads memory again, and the responder cannot know whether
-        // it will. So it is the requester that keeps an ATOMIC WRITE behind it.
-        (request.fence && !self.response_ends.is_empty())
-            || (self.rd_atomics > 0 && matches!(request.opcode, WrOpcode::AtomicWrite(_)))
+        if request.fence && !self.response_ends.is_empty() {
+            return true;
+        }
+        // A READ whose response is lost reads memory again, and must not see a later ATOMIC WRITE.
+        // Only the requester knows when the response has arrived, so it is the one to wait.
+        self.rd_atomics > 0 && matches!(request.opcode, WrOpcode::AtomicWrite(_))
     }
 
+    /// Whether `request` must wait because the peer seems to have no receive for it.
     #[inline]
     pub(super) fn lacks_credit(&self, request: &Request) -> bool {
-        // Posting a receive tells the peer's driver nothing, so no new credits come unasked. One
-        // request at a time goes without, and its ACK brings the news.
+        // Posting a receive makes no system call, so the peer's driver cannot announce new credits.
+        // One request at a time is therefore sent without credit, and its ACK brings the new count.
         request.opcode.needs_receive() && self.credits == Some(0) && self.receives_needed > 0
     }
 
-    fn execute<H: Host>(&mut self, cx: &mut Context<'_, H>, local: Local) -> Result<bool, Stop> {
-        self.invalidates |= local == Local::Invalidate;
-        if (local == Local::Invalidate && self.is_busy()) || !cx.spend(1) {
+    /// Whether a request with `opcode` must wait because `max_rd_atomic` are outstanding.
+    #[inline]
+    pub(super) fn is_at_max_rd_atomic(&self, opcode: &WrOpcode, setup: &Setup) -> bool {
+        opcode.has_response() && self.response_ends.len() >= setup.max_rd_atomic().get()
+    }
+
+    /// Carries out a request that sends no packet. Returns false if it has to wait.
+    fn execute_local<H: Host>(
+        &mut self,
+        cx: &mut Context<'_, H>,
+        local: Local,
+    ) -> Result<bool, Stop> {
+        if local == Local::Invalidate {
+            self.has_invalidated = true;
+            // An earlier request may still need the key, if its packets have to be sent again.
+            if self.is_busy() {
+                return Ok(false);
+            }
+        }
+        if !cx.try_spend(1) {
             return Ok(false);
         }
         match cx.host.execute(self.current) {
@@ -115,114 +158,154 @@ impl Requester {
         Ok(true)
     }
 
-    /// Sends one burst if the window has room for it, and says whether it went.
+    /// Sends the next burst of an RC request. Returns false if it has to wait, or has failed.
     fn send_reliably<H: Host>(
         &mut self,
         cx: &mut Context<'_, H>,
         slot: &SendSlot,
     ) -> Result<bool, Stop> {
         let opcode = &slot.request.opcode;
-        let depth = NonZeroU32::new(cx.setup.attributes.max_rd_atomic.into());
-        let depth = depth.unwrap_or(NonZeroU32::MIN);
-        if opcode.has_response() && self.response_ends.len() >= depth.get() {
+        if self.is_at_max_rd_atomic(opcode, cx.setup) {
             return Ok(false);
         }
-        let left = slot.left(self.next);
+        let unsent = slot.psns_from(self.next);
+        let Some(count) = self.fit_to_window(cx, opcode, unsent) else {
+            return Ok(false);
+        };
+        if !cx.try_spend(opcode.request_packets(count)) {
+            return Ok(false);
+        }
+        let ack_request = count < unsent || !self.may_share_ack(cx, &slot.request, count);
+        let burst = Burst {
+            index: self.current,
+            psn: self.next,
+            count,
+            ack_request,
+        };
+        let sent = packets::send(cx, slot, burst);
+        if sent.psns > 0 {
+            let last = self.next.plus(sent.psns).previous();
+            if opcode.has_response() {
+                self.response_ends.insert(last);
+            }
+            if ack_request {
+                self.since_ack_request = 0;
+                self.timer.start_rtt_sample(cx.now, last);
+            } else {
+                self.since_ack_request = self.since_ack_request.plus(sent.psns);
+            }
+            self.share_ack_until = cx.now.plus(cx.config().stream_pause);
+            self.timer.on_send(cx.now);
+            self.mark_sent(opcode, sent.psns, unsent);
+        }
+        self.handle_send_fault(self.current, sent.fault)?;
+        Ok(sent.fault.is_none())
+    }
+
+    /// How many of a request's `unsent` PSNs may go now, or `None` if the window is too full.
+    #[inline]
+    fn fit_to_window<H: Host>(
+        &mut self,
+        cx: &Context<'_, H>,
+        opcode: &WrOpcode,
+        unsent: u32,
+    ) -> Option<u32> {
         let room = self.window.size().saturating_sub(self.in_flight());
-        let mut count = left.min(self.window.burst());
-        if self.window.cut.is_some() && self.timer.is_lossy(cx.now) && !opcode.has_response() {
-            // Any packet behind a lost one brings a NAK sooner than silence brings a probe.
+        let mut count = unsent.min(self.window.burst());
+        if self.window.was_just_cut() && self.timer.is_lossy(cx.now) && !opcode.has_response() {
+            // Do not wait until a whole burst fits. Any packet that follows a lost one makes the
+            // peer send a NAK, which finds the loss sooner than a probe would.
             count = count.min(room.max(1));
         }
         if room < count {
             self.window.is_limiting = true;
-            return Ok(false);
+            return None;
         }
         if matches!(opcode, WrOpcode::Read) {
-            // As short as the depth allows: a probe asks for all that is left of one READ request.
-            let share = (MAX_WINDOW / depth).max(CONFIG.max_burst);
-            count = left.min(room).min(share);
+            // A probe fetches all that is left of a READ request, so keep each one short: just long
+            // enough for `max_rd_atomic` of them to fill the largest window.
+            let longest = (MAX_WINDOW / cx.setup.max_rd_atomic()).max(cx.config().max_burst);
+            count = unsent.min(room).min(longest);
             self.window.is_limiting |= count == room;
         }
-        if !cx.spend(opcode.request_packets(count)) {
-            return Ok(false);
-        }
-        let ask = count < left || !self.may_share_ack(cx.now, &slot.request, count);
-        let (sent, result) = packets::send(cx, self.current, slot, self.next, count, ask);
-        if sent > 0 {
-            let last = self.next.plus(sent).previous();
-            if opcode.has_response() {
-                self.response_ends.insert(last);
-            }
-            let since_ack_request = self.since_ack_request.plus(sent);
-            self.since_ack_request = if ask { 0 } else { since_ack_request };
-            self.share_ack_until = cx.now.plus(CONFIG.stream_pause);
-            self.timer.sent(cx.now, ask.then_some(last));
-            self.sent(opcode, sent, left);
-        }
-        self.handle_tx_result(self.current, result)
+        Some(count)
     }
 
-    /// Whether the last `count` packets of a request may go without asking for an ACK, which for a
-    /// small message costs as much as the message. If nothing follows after all, a probe asks.
+    /// Whether the last `count` packets of a request may go without asking for an ACK.
+    ///
+    /// The ACK of a small message costs as much as the message, so those of a stream share one.
+    /// If no later request asks for it after all, a probe does.
     #[inline]
-    fn may_share_ack(&self, now: Nanos, request: &Request, count: u32) -> bool {
-        request.ack_optional
-            && !request.opcode.has_response()
-            && !self.invalidates
-            && self.since_ack_request.plus(count) < CONFIG.ack_interval.min(self.window.burst())
-            && !(request.opcode.needs_receive() && matches!(self.credits, Some(0 | 1)))
-            && now < self.share_ack_until
-            && !self.timer.is_lossy(now)
+    fn may_share_ack<H: Host>(&self, cx: &Context<'_, H>, request: &Request, count: u32) -> bool {
+        if !request.ack_optional || request.opcode.has_response() || self.has_invalidated {
+            return false;
+        }
+        let interval = cx.config().ack_interval.min(self.window.burst());
+        let is_ack_due = self.since_ack_request.plus(count) >= interval;
+        // Only an ACK brings new credits.
+        let needs_credits = request.opcode.needs_receive() && matches!(self.credits, Some(0 | 1));
+        let is_stream = cx.now < self.share_ack_until;
+        is_stream && !is_ack_due && !needs_credits && !self.timer.is_lossy(cx.now)
     }
 
+    /// Sends the next burst of a UC or UD request. Returns false if it has to wait, or has failed.
     fn send_unreliably<H: Host>(
         &mut self,
         cx: &mut Context<'_, H>,
         slot: &SendSlot,
     ) -> Result<bool, Stop> {
-        let left = slot.left(self.next);
-        let count = left.min(cx.pacer.allowance(cx.now));
-        if cx.pacer.must_wait(cx.now, cx.host) || !cx.spend(count) {
+        let unsent = slot.psns_from(self.next);
+        let count = unsent.min(cx.pacer.allowance(cx.now, cx.host.config()));
+        if cx.pacer.must_wait(cx.now, cx.host) || !cx.try_spend(count) {
             return Ok(false);
         }
-        let (sent, result) = packets::send(cx, self.current, slot, self.next, count, false);
-        if sent > 0 {
-            cx.pacer.sent(cx.now, sent);
-            self.sent(&slot.request.opcode, sent, left);
+        let burst = Burst {
+            index: self.current,
+            psn: self.next,
+            count,
+            ack_request: false,
+        };
+        let sent = packets::send(cx, slot, burst);
+        if sent.psns > 0 {
+            cx.pacer.on_send(cx.now, sent.psns, cx.host.config());
+            self.mark_sent(&slot.request.opcode, sent.psns, unsent);
+            // No ACK will come, so a request completes as soon as it has left.
             self.executed = self.next;
             self.complete_executed(cx);
         }
-        self.handle_tx_result(self.current, result)
+        self.handle_send_fault(self.current, sent.fault)?;
+        Ok(sent.fault.is_none())
     }
 
-    /// `count` of the `left` PSNs of the current request have gone.
+    /// Records that `count` more PSNs of the current request have gone, of the `unsent` it had.
     #[inline]
-    fn sent(&mut self, opcode: &WrOpcode, count: u32, left: u32) {
-        if !self.begun && opcode.needs_receive() {
+    fn mark_sent(&mut self, opcode: &WrOpcode, count: u32, unsent: u32) {
+        let is_first_burst = !self.is_mid_request;
+        if is_first_burst && opcode.needs_receive() {
             self.receives_needed = self.receives_needed.plus(1);
             self.credits = self.credits.map(|credits| credits.saturating_sub(1));
-        } else if !self.begun && opcode.is_rd_atomic() {
+        } else if is_first_burst && opcode.is_rd_atomic() {
             self.rd_atomics = self.rd_atomics.plus(1);
         }
-        (self.next, self.begun) = (self.next.plus(count), count < left);
-        if !self.begun {
+        self.next = self.next.plus(count);
+        self.is_mid_request = count < unsent;
+        if !self.is_mid_request {
             self.current = self.current.wrapping_add(1);
         }
     }
 
-    /// Acts on the outcome of sending packets of request `index`; returns whether all went.
+    /// Fails request `index` if sending it met a fault, unless its memory only has to be paged in.
     #[inline]
-    pub(super) fn handle_tx_result(
+    pub(super) fn handle_send_fault(
         &mut self,
         index: u32,
-        result: Result<(), Fault>,
-    ) -> Result<bool, Stop> {
-        match result {
-            Err(fault) if fault.would_block() => return Err(Stop::Blocked),
-            Err(fault) => self.fail(index, Cause::Send(fault)),
-            Ok(()) => {}
+        fault: Option<Fault>,
+    ) -> Result<(), Stop> {
+        match fault {
+            Some(fault) if fault.would_block() => return Err(Stop::Blocked),
+            Some(fault) => self.fail(index, Cause::Send(fault)),
+            None => {}
         }
-        Ok(result.is_ok())
+        Ok(())
     }
 }

@@ -2,10 +2,12 @@
 
 //! When to send an ACK, and for which PSN.
 
+use crate::context::Context;
 use crate::wire::{Aeth, Credits, Extension, Operation, Syndrome};
-use crate::{context::Context, Host, Psn};
+use crate::{Host, Psn};
 
-/// How far an ACK's PSN may lag. Twice as far, the peer would take it to be ahead.
+/// How far an ACK's PSN may lag the expected one. PSNs wrap, so at twice this distance the peer
+/// would take it for an ACK of the future.
 const MAX_LAG: u32 = 1 << 22;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -26,42 +28,53 @@ pub(super) struct Acks {
     state: State,
     /// What the next ACK covers: the latest request (C9-95), other than a READ or an atomic one.
     psn: Psn,
-    /// The MSN that goes with `psn`. An adapter may complete all the requests that it counts.
+    /// The MSN that goes with `psn`. It must not run ahead, as adapters complete requests by it.
     msn: u32,
 }
 
 impl Acks {
+    /// The peer's first packet will have the PSN `expected`.
     pub(super) fn start(&mut self, expected: Psn) {
         self.psn = expected.previous();
     }
 
-    /// Packets up to `psn` have been executed, which an ACK may cover.
+    /// Packets up to `psn` have been executed, and the next ACK is to cover them.
     #[inline]
-    pub(super) fn executed(&mut self, psn: Psn, msn: u32, ack_request: bool) {
-        (self.psn, self.msn) = (psn, msn);
+    pub(super) fn on_executed(&mut self, psn: Psn, msn: u32) {
+        self.psn = psn;
+        self.msn = msn;
         self.state = match self.state {
-            State::Sent | State::Coalescing if !ack_request => State::Coalescing,
-            _ => State::Due,
+            State::Sent | State::Coalescing => State::Coalescing,
+            State::Due | State::DueAgain => State::Due,
         };
     }
 
-    /// A READ or an atomic operation has moved the expected PSN on.
+    /// The packet that has just been executed asks for an ACK.
     #[inline]
-    pub(super) fn executed_rd_atomic(&mut self, expected: Psn) {
+    pub(super) fn on_ack_request(&mut self) {
+        self.state = State::Due;
+    }
+
+    /// A READ or an atomic operation has moved the `expected` PSN on.
+    ///
+    /// No ACK has such a request's PSN, so the ACK's PSN follows only when it lags too far.
+    #[inline]
+    pub(super) fn on_rd_atomic(&mut self, expected: Psn) {
         if expected.since(self.psn) > MAX_LAG {
-            self.psn = expected.plus(MAX_LAG.wrapping_neg());
+            self.psn = expected.minus(MAX_LAG);
         }
     }
 
-    pub(super) fn duplicate(&mut self) {
+    /// A request has come again, so the peer has not had its ACK.
+    pub(super) fn on_duplicate(&mut self) {
         self.state = match self.state {
             State::Sent | State::DueAgain => State::DueAgain,
             State::Coalescing | State::Due => State::Due,
         };
     }
 
-    /// A NAK is leaving, which acknowledges all before its PSN (9.7.4.1.2).
-    pub(super) fn covered_by_nak(&mut self) {
+    /// A NAK is leaving. It acknowledges all before its PSN (9.7.4.1.2), so no ACK is due any more.
+    pub(super) fn on_nak(&mut self) {
         self.state = match self.state {
             State::Sent | State::DueAgain => State::Sent,
             State::Coalescing | State::Due => State::Coalescing,
@@ -79,26 +92,30 @@ impl Acks {
     /// Sends an ACK if one is due, or would say something new.
     #[inline]
     pub(super) fn flush<H: Host>(&mut self, cx: &mut Context<'_, H>) {
-        if core::mem::take(&mut self.state) != State::Sent {
-            let aeth = Extension::Ack(Aeth::new(syndrome(cx), self.msn));
-            cx.transmit_empty(&cx.headers(Operation::Acknowledge, self.psn, aeth));
+        if self.state == State::Sent {
+            return;
         }
+        self.state = State::Sent;
+        let aeth = Extension::Ack(Aeth::new(syndrome(cx), self.msn));
+        cx.transmit_empty(&cx.headers(Operation::Acknowledge, self.psn, aeth));
     }
 
     /// Answers an ATOMIC WRITE or a FLUSH, or its duplicate, with an empty READ response.
     pub(super) fn send_empty_response<H: Host>(&self, cx: &mut Context<'_, H>, psn: Psn) {
-        // No responder resource records its MSN, but at most one message ends with each later PSN.
+        // The request's own MSN is not recorded. At most one message has ended with each later PSN,
+        // so this estimate is never too high.
         let msn = self.msn.saturating_sub(self.psn.since(psn));
         let aeth = Extension::Ack(Aeth::new(syndrome(cx), msn));
         cx.transmit_empty(&cx.headers(Operation::ReadResponseOnly, psn, aeth));
     }
 }
 
-/// The syndrome of an ACK: the credits, of which an SRQ gives none (C9-158.2.1).
+/// The syndrome of an ACK. It counts the posted receives, unless they are an SRQ's (C9-158.2.1).
 #[inline]
 pub(super) fn syndrome<H: Host>(cx: &mut Context<'_, H>) -> Syndrome {
-    Syndrome::Ack(match cx.setup.shared_receives {
-        true => Credits::UNLIMITED,
-        false => Credits::at_most(cx.host.posted_receives()),
-    })
+    if cx.setup.shared_receives {
+        Syndrome::Ack(Credits::UNLIMITED)
+    } else {
+        Syndrome::Ack(Credits::at_most(cx.host.posted_receives()))
+    }
 }

@@ -2,14 +2,21 @@
 
 //! When to send a sequence NAK or an RNR NAK.
 //!
-//! A missing packet gets one NAK (C9-114). Beyond the specification, later packets are kept, so
-//! another gap may show when that one is filled. A requester that goes back N is already sending
-//! that packet again, and needs a NAK only if it passes over it or stops short. A selective one
-//! waits to be told. The wire does not say which the peer is, so it is taken to go back N until it
-//! answers a NAK with that packet alone.
+//! A missing packet gets one NAK (C9-114). Beyond the specification, later packets are kept, so a
+//! second gap may show when the first is filled. What that gap needs depends on the requester:
+//!
+//! - One that goes back N is already sending the second packet again. It needs a NAK only if that
+//!   packet is lost once more.
+//! - A selective one sends only what it is asked for, so it needs a NAK at once.
+//!
+//! Nothing on the wire says which kind the peer is. It is taken to go back N until it answers a NAK
+//! with the missing packet alone.
 
-use crate::{invariant::Exact, psn::PsnSet, reorder::Gap, wire::Headers};
-use crate::{Nanos, Psn, CONFIG, MAX_WINDOW};
+use crate::invariant::Exact;
+use crate::psn::PsnSet;
+use crate::reorder::Gap;
+use crate::wire::Headers;
+use crate::{Config, Nanos, Psn, MAX_WINDOW};
 
 /// The NAKs after which the connection goes on.
 pub(super) enum Retryable {
@@ -17,12 +24,13 @@ pub(super) enum Retryable {
     Rnr,
 }
 
+/// A sequence NAK that has been sent.
 #[derive(Clone, Copy, Debug)]
 struct SequenceNak {
     psn: Psn,
-    at: Nanos,
+    sent_at: Nanos,
     /// How many packets a selective requester would answer it with.
-    packets: u32,
+    selective_packets: u32,
 }
 
 /// Each state but the first lasts until the expected packet comes.
@@ -35,19 +43,19 @@ enum State {
     SequenceNakSent(SequenceNak),
     /// The expected packet found no receive posted (9.7.5.2.8).
     RnrNakDue,
-    /// The peer has been told so (C9-113).
+    /// The peer has been told that no receive was posted (C9-113).
     RnrNakSent,
 }
 
 /// How the peer answers a NAK.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 enum Peer {
-    /// With all from that PSN on (9.1).
+    /// It sends everything from the NAK's PSN on (9.1).
     #[default]
     GoesBack,
-    /// With only what it is asked for.
+    /// It sends only what it is asked for.
     Selective,
-    /// The same, and it has just finished. So a gap that remains will not close by itself.
+    /// It is selective, and has just finished its answer. Any gap that remains needs a new NAK.
     AwaitsNak,
 }
 
@@ -55,17 +63,17 @@ enum Peer {
 #[derive(Clone, Copy, Debug)]
 struct Retransmission {
     nak: SequenceNak,
-    /// How many PSNs after it the peer had sent before, as far as the kept packets show.
+    /// How many PSNs after the NAK's the peer had sent before, as far as the kept packets show.
     span: u32,
-    /// How many packets with those PSNs have come since.
+    /// How many packets with those PSNs have followed the one that was asked for.
     followers: u32,
-    /// When it will be clear that it came alone, unless it has not. The last packet of a selective
-    /// retransmission asks for an ACK, so one that does not is never taken to be alone.
-    alone_at: Option<Nanos>,
+    /// If no packet has followed by this time, the retransmission was selective. It is `None` once
+    /// the question is settled, or if the first packet gave no reason to ask it.
+    selective_at: Option<Nanos>,
 }
 
 impl Retransmission {
-    /// Whether going back N from here sends `psn` again.
+    /// Whether a peer that goes back N for this NAK will send `psn` again after the first packet.
     fn covers(&self, psn: Psn) -> bool {
         (1..=self.span).contains(&psn.since(self.nak.psn))
     }
@@ -75,13 +83,15 @@ impl Retransmission {
 pub(super) struct Naks {
     state: State,
     peer: Peer,
+    /// Decides when the expected packet counts as lost.
     pub(super) gap: Gap,
-    last: Option<Retransmission>,
-    /// The PSN of the packet that came last.
-    latest: Psn,
-    /// A packet that came after its NAK without asking for an ACK. That is how many requesters send
-    /// it again, so only a second copy shows that it was the original, and merely late.
+    last_retransmission: Option<Retransmission>,
+    /// The PSN of the last packet that came out of order, or while others were.
+    latest_arrival: Psn,
+    /// A packet that came after its NAK and asked for no ACK. It may be a retransmission, or the
+    /// original arriving late. If a second copy comes, it was the original.
     maybe_late: Option<Psn>,
+    lossy_until: Nanos,
 }
 
 impl Naks {
@@ -89,143 +99,210 @@ impl Naks {
         self.peer == Peer::GoesBack
     }
 
-    /// Whether a request has had to be asked for lately.
+    /// Whether a request has been asked for and resent within the last [`Config::loss_memory`].
     #[inline]
     pub(super) fn is_lossy(&self, now: Nanos) -> bool {
-        (self.last).is_some_and(|last| now.saturating_sub(last.nak.at) < CONFIG.loss_memory)
+        now < self.lossy_until
     }
 
-    /// Whether all after the expected packet is dropped, as it has had no receive.
-    pub(super) fn is_rnr(&self) -> bool {
+    /// Whether the expected packet found no receive. All later ones are dropped until it is resent.
+    pub(super) fn awaits_rnr_retry(&self) -> bool {
         matches!(self.state, State::RnrNakDue | State::RnrNakSent)
     }
 
-    /// The expected packet is about to be executed.
+    /// The expected packet is about to be executed, so no NAK is outstanding any more.
     #[inline]
-    pub(super) fn executing(&mut self) {
+    pub(super) fn on_expected_packet(&mut self) {
         self.state = State::Open;
     }
 
-    /// It has found no receive posted.
-    pub(super) fn no_receive(&mut self) {
+    /// The expected packet has found no receive posted.
+    pub(super) fn on_no_receive(&mut self) {
         self.state = State::RnrNakDue;
     }
 
-    /// Notes any request packet but one that is simply in order.
-    pub(super) fn arrived(&mut self, now: Nanos, request: &Headers) {
+    /// Learns how the peer recovers from a request that is out of order, or comes while others are.
+    pub(super) fn on_out_of_order(&mut self, now: Nanos, request: &Headers, config: &Config) {
         let psn = request.psn;
-        self.latest = psn;
-        if self.maybe_late.take_if(|late| *late == psn).is_some() {
-            self.gap.saw_late_packet();
+        self.latest_arrival = psn;
+        if self.maybe_late == Some(psn) {
+            self.maybe_late = None;
+            self.gap.on_late_packet(config);
         }
+        // From the PSN of an outstanding NAK on, packets are no part of the answer to the last one.
         if matches!(self.state, State::SequenceNakSent(nak) if !psn.is_before(nak.psn)) {
             return;
         }
-        if let Some(last) = self.last.as_mut().filter(|last| last.covers(psn)) {
-            (last.followers, last.alone_at) = (last.followers.saturating_add(1), None);
-            self.peer = match self.peer {
-                // That leaves room for one probe.
-                _ if last.followers > last.nak.packets => Peer::GoesBack,
-                Peer::Selective if request.ack_request => Peer::AwaitsNak,
-                peer => peer,
-            };
-            self.gap.postpone(now);
+        let Some(last) = &mut self.last_retransmission else {
+            return;
+        };
+        if !last.covers(psn) {
+            return;
         }
+        last.followers = last.followers.saturating_add(1);
+        last.selective_at = None;
+        // The first packet is no follower, so this allows a selective peer one more, for a probe.
+        if last.followers > last.nak.selective_packets {
+            self.peer = Peer::GoesBack;
+        } else if self.peer == Peer::Selective && request.ack_request {
+            self.peer = Peer::AwaitsNak;
+        }
+        self.gap.postpone(now);
     }
 
     /// The expected packet has come, after others that are `kept` or after a NAK.
-    pub(super) fn gap_filled(&mut self, now: Nanos, request: &Headers, kept: &PsnSet) {
-        self.gap.close();
+    pub(super) fn on_gap_filled(
+        &mut self,
+        now: Nanos,
+        request: &Headers,
+        kept: &PsnSet,
+        config: &Config,
+    ) {
+        self.gap.close(config);
         let State::SequenceNakSent(nak) = core::mem::take(&mut self.state) else {
             return;
         };
-        let (psn, asks) = (request.psn, request.ack_request);
-        self.maybe_late.take_if(|old| psn.since(*old) > MAX_WINDOW);
-        self.maybe_late = self.maybe_late.or((!asks).then_some(psn));
-        let span = kept.extent_from(psn).saturating_sub(1);
-        self.peer = match self.peer {
-            Peer::GoesBack => Peer::GoesBack,
-            // A selective retransmission would not ask yet. This peer asks on every packet.
-            _ if asks && nak.packets > 1 && !request.operation.ends() => Peer::GoesBack,
-            _ if asks && span > 0 => Peer::AwaitsNak,
-            _ => Peer::Selective,
+        self.lossy_until = nak.sent_at.plus(config.loss_memory);
+        self.watch_for_second_copy(request);
+
+        // Of a selective retransmission, the last packet asks for an ACK and no other does.
+        let span = kept.extent_from(request.psn).saturating_sub(1);
+        let may_be_whole_answer = request.ack_request && span > 0;
+        let asks_too_early =
+            request.ack_request && nak.selective_packets > 1 && !request.operation.ends();
+        self.peer = if self.peer == Peer::GoesBack || asks_too_early {
+            Peer::GoesBack
+        } else if may_be_whole_answer {
+            Peer::AwaitsNak
+        } else {
+            Peer::Selective
         };
-        let wait = now.saturating_sub(nak.at).times(CONFIG.go_back_round_trips);
-        let wait = wait.clamp(CONFIG.min_go_back_wait, CONFIG.max_go_back_wait);
-        self.last = Some(Retransmission {
+
+        let round_trip = now.saturating_sub(nak.sent_at);
+        let wait = round_trip
+            .times(config.go_back_round_trips)
+            .max(config.min_go_back_wait)
+            .min(config.max_go_back_wait);
+        self.last_retransmission = Some(Retransmission {
             nak,
             span,
             followers: 0,
-            alone_at: (asks && span > 0).then_some(now.plus(wait)),
+            selective_at: may_be_whole_answer.then_some(now.plus(wait)),
         });
     }
 
-    /// When to stop waiting for the peer to send `expected` again unasked.
-    fn alone_at(&self, expected: Psn) -> Option<Nanos> {
-        self.last.filter(|last| last.covers(expected))?.alone_at
+    /// Remembers a packet that has come after its NAK, if it could be the original and only late.
+    ///
+    /// One packet is watched at a time, and for no longer than a window.
+    fn watch_for_second_copy(&mut self, request: &Headers) {
+        if matches!(self.maybe_late, Some(old) if request.psn.since(old) > MAX_WINDOW) {
+            self.maybe_late = None;
+        }
+        if self.maybe_late.is_none() && !request.ack_request {
+            self.maybe_late = Some(request.psn);
+        }
     }
 
-    /// Whether an ACK should wait until it is clear how the peer recovers. A selective requester
-    /// would take one for just its retransmission to mean that nothing was kept.
-    pub(super) fn holds_ack(&self, expected: Psn) -> bool {
-        self.last
-            .is_some_and(|last| last.nak.psn.next() == expected)
-            && self.alone_at(expected).is_some()
+    /// When to stop waiting for the peer to go back N and so send `expected` again unasked.
+    fn selective_at(&self, expected: Psn) -> Option<Nanos> {
+        match self.last_retransmission {
+            Some(last) if last.covers(expected) => last.selective_at,
+            _ => None,
+        }
+    }
+
+    /// Whether the ACK must wait until it is clear how the peer recovers.
+    ///
+    /// If it covered just the resent packet, a selective peer would conclude that we keep nothing.
+    pub(super) fn holds_ack_back(&self, expected: Psn) -> bool {
+        let Some(last) = self.last_retransmission else {
+            return false;
+        };
+        last.nak.psn.next() == expected && self.selective_at(expected).is_some()
     }
 
     /// Which NAK to send for `expected` now, if any. `kept` holds only packets beyond it.
     #[inline]
-    pub(super) fn poll(&mut self, now: Nanos, expected: Psn, kept: &PsnSet) -> Option<Retryable> {
+    pub(super) fn poll(
+        &mut self,
+        now: Nanos,
+        expected: Psn,
+        kept: &PsnSet,
+        config: &Config,
+    ) -> Option<Retryable> {
         if let State::RnrNakDue = self.state {
             self.state = State::RnrNakSent;
             return Some(Retryable::Rnr);
         }
-        let awaited = self.peer == Peer::AwaitsNak;
-        if awaited {
-            self.peer = Peer::Selective;
+        if kept.is_empty() && self.gap.is_closed() {
+            if self.peer == Peer::AwaitsNak {
+                self.peer = Peer::Selective;
+            }
+            return None;
         }
-        let in_order = kept.is_empty() && self.gap.is_closed();
-        (!in_order && self.detect_loss(now, expected, awaited)).then_some(Retryable::Sequence)
+        self.poll_gap(now, expected, config)
     }
 
+    /// Calls for a sequence NAK if the `missing` packet has just come to count as lost.
     #[inline(never)]
-    fn detect_loss(&mut self, now: Nanos, psn: Psn, awaited: bool) -> bool {
-        if awaited || self.alone_at(psn).is_some_and(|at| now >= at) {
-            self.gap.mark_lost(now);
+    fn poll_gap(&mut self, now: Nanos, missing: Psn, config: &Config) -> Option<Retryable> {
+        if self.peer == Peer::AwaitsNak {
+            self.peer = Peer::Selective;
+            self.gap.mark_lost(now, config);
+        } else if self.selective_at(missing).is_some_and(|time| now >= time) {
+            self.gap.mark_lost(now, config);
         } else if self.gap.is_closed() {
-            self.gap.open(now, psn.is_before(self.latest).into());
+            // This gap showed when an earlier one was filled. A peer that is going back N may not
+            // have reached it yet, unless its latest packet is already past it.
+            let is_overtaken = missing.is_before(self.latest_arrival);
+            self.gap.open(now, is_overtaken.into());
         }
-        if !self.gap.detect_loss(now) {
-            return false;
+        if !self.gap.detect_loss(now, config) {
+            return None;
         }
-        let (at, mut packets) = (now, 1);
-        if let Some(last) = &mut self.last {
-            if last.alone_at.take().is_some() {
+
+        let mut selective_packets = 1;
+        let mut was_asked_for = false;
+        if let Some(last) = &mut self.last_retransmission {
+            // Nothing has followed the last packet that we asked for.
+            if last.selective_at.take().is_some() {
                 self.peer = Peer::Selective;
             }
             // Through consecutive losses, each selective retransmission is twice the one before.
             let resent = last.followers.saturating_add(1);
-            if last.nak.psn.plus(resent) == psn {
-                packets = resent.saturating_mul(2);
+            if last.nak.psn.plus(resent) == missing {
+                selective_packets = resent.saturating_mul(2);
             }
+            was_asked_for = last.nak.psn == missing;
         }
-        self.state = State::SequenceNakSent(SequenceNak { psn, at, packets });
-        // It may have come and been dropped for want of room, as it could be after every NAK.
-        self.last.is_none_or(|last| last.nak.psn != psn)
+        self.state = State::SequenceNakSent(SequenceNak {
+            psn: missing,
+            sent_at: now,
+            selective_packets,
+        });
+        // The packet has then come once, and we had no room to keep it. Another NAK could end the
+        // same way, again and again, so it is left to the peer's timer.
+        if was_asked_for {
+            return None;
+        }
+        Some(Retryable::Sequence)
     }
 
-    /// When [`Naks::poll`] will next have something to decide, if nothing comes before.
+    /// When [`Naks::poll`] will next have something to decide, if no packet comes before.
     #[inline]
-    pub(super) fn deadline(&self, expected: Psn) -> Option<Nanos> {
-        let lost_at = self.gap.deadline()?;
-        Some(lost_at.min(self.alone_at(expected).unwrap_or(lost_at)))
+    pub(super) fn deadline(&self, expected: Psn, config: &Config) -> Option<Nanos> {
+        let lost_at = self.gap.deadline(config)?;
+        match self.selective_at(expected) {
+            Some(selective_at) => Some(lost_at.min(selective_at)),
+            None => Some(lost_at),
+        }
     }
 
     /// When to give up the kept packets, if the one that a NAK asked for has not come by then.
     #[inline]
-    pub(super) fn expiry(&self) -> Option<Nanos> {
+    pub(super) fn give_up_at(&self, config: &Config) -> Option<Nanos> {
         match self.state {
-            State::SequenceNakSent(nak) => Some(nak.at.plus(CONFIG.reorder_expiry)),
+            State::SequenceNakSent(nak) => Some(nak.sent_at.plus(config.reorder_expiry)),
             _ => None,
         }
     }

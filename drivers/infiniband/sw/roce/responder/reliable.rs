@@ -1,13 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Receiving on RC: putting requests in order, and saying what has arrived.
+//! Receiving requests on RC, and executing each once and in order.
 
-use super::{acks, naks::Retryable, NotExecuted, Responder};
+use super::{NotExecuted, Responder};
 use crate::context::{Context, Stop};
-use crate::wire::{Aeth, Extension, Headers, Nak, Operation, RnrTimer, Syndrome};
-use crate::{
-    Cause, Count, Host, Nanos, Packet, Psn, Reason, Status, Violation, CONFIG, MAX_WINDOW,
-};
+use crate::wire::{Headers, Operation};
+use crate::{Count, Host, Nanos, Packet, Violation, MAX_WINDOW};
 
 impl Responder {
     /// Whether a request is missing, or one has been lately.
@@ -16,73 +14,89 @@ impl Responder {
         !self.naks.gap.is_closed() || self.naks.is_lossy(now)
     }
 
-    /// Handles up to `count` packets of a batch, and returns how many.
+    /// Handles up to `count` packets of a batch of requests, and returns how many it has taken.
     pub(crate) fn receive_rc<H: Host>(
         &mut self,
         cx: &mut Context<'_, H>,
         batch: &Packet<H::Payload>,
         count: u32,
     ) -> Result<u32, Stop> {
-        let no_gap = self.reordered.is_empty() && self.naks.gap.is_closed();
-        let in_order = no_gap && batch.headers.psn == self.expected;
-        if !in_order && !self.check_order(cx, batch) {
+        let is_in_order =
+            self.kept.is_empty() && self.naks.gap.is_closed() && batch.headers.psn == self.expected;
+        if !is_in_order && !self.sort_out_of_order(cx, batch) {
             return Ok(1);
         }
-        self.execute(cx, batch, if in_order { count } else { 1 })
+        // Near a gap packets go one by one, since the next may be among those that are kept.
+        let count = if is_in_order { count } else { 1 };
+        self.execute(cx, batch, count)
     }
 
-    /// Says whether a packet is the one to execute now (9.7.4.1.2), and deals with it if not.
+    /// Deals with a packet that is out of order, or that comes while others are (9.7.4.1.2).
+    ///
+    /// Returns true if it is the expected packet, which the caller then executes.
     #[inline(never)]
-    fn check_order<H: Host>(&mut self, cx: &mut Context<'_, H>, p: &Packet<H::Payload>) -> bool {
-        let psn = p.headers.psn;
-        self.naks.arrived(cx.now, &p.headers);
+    fn sort_out_of_order<H: Host>(
+        &mut self,
+        cx: &mut Context<'_, H>,
+        packet: &Packet<H::Payload>,
+    ) -> bool {
+        let headers = &packet.headers;
+        let psn = headers.psn;
+        self.naks.on_out_of_order(cx.now, headers, cx.config());
         if psn.is_before(self.expected) {
-            self.duplicate(cx, &p.headers);
+            self.answer_duplicate(cx, headers);
             return false;
-        } else if psn.since(self.expected) < MAX_WINDOW && self.reordered.contains(psn) {
+        }
+        let is_already_kept = psn.since(self.expected) < MAX_WINDOW && self.kept.contains(psn);
+        if is_already_kept {
             cx.host.count(Count::DuplicateRequest);
-            // If the NAK was lost, this tells a probing requester how far its packets have got.
-            if p.headers.ack_request && !self.naks.peer_goes_back() {
-                self.acks.duplicate();
+            // If our NAK was lost, an ACK tells a probing requester how far its packets have got.
+            if headers.ack_request && !self.naks.peer_goes_back() {
+                self.acks.on_duplicate();
             }
         } else if psn == self.expected {
-            self.naks.gap_filled(cx.now, &p.headers, &self.reordered);
+            self.naks
+                .on_gap_filled(cx.now, headers, &self.kept, cx.config());
             return true;
-        } else if self.naks.is_rnr() {
+        } else if self.naks.awaits_rnr_retry() {
             cx.host.count(Count::EarlyDropped);
             return false;
         } else {
-            self.reordered.keep(cx.host, self.expected, p);
+            self.kept.keep(cx.host, self.expected, packet);
         }
-        if !self.reordered.contains(self.expected) {
+        if !self.kept.contains(self.expected) {
             self.naks.gap.open(cx.now, 1);
         }
         false
     }
 
     /// Answers a request that has been executed before (9.7.5.1.4).
-    fn duplicate<H: Host>(&mut self, cx: &mut Context<'_, H>, request: &Headers) {
+    fn answer_duplicate<H: Host>(&mut self, cx: &mut Context<'_, H>, request: &Headers) {
         cx.host.count(Count::DuplicateRequest);
-        let (psn, at) = self.progress;
-        let stalled =
-            psn == self.expected && cx.now.saturating_sub(at) >= CONFIG.neighbour_duplicate;
-        if request.ack_request && stalled {
+        // A peer that has long sent only duplicates may not be getting our answers.
+        let since_progress = cx.now.saturating_sub(self.last_progress.seen_at);
+        let is_stuck = self.last_progress.expected == self.expected
+            && since_progress >= cx.config().neighbour_duplicate;
+        if request.ack_request && is_stuck {
             cx.host.recheck_neighbour();
         }
         match request.operation {
             Operation::ReadRequest | Operation::CompareSwap | Operation::FetchAdd => {
-                self.responses.replay(cx, request)
+                self.responses.replay(cx, request);
             }
-            // Behind other responses it must wait its turn, and then an ACK covers it.
+            // This response must not overtake others. If any are waiting, the ACK that follows them
+            // answers the request instead.
             Operation::AtomicWrite | Operation::Flush if self.responses.is_idle() => {
-                self.acks.send_empty_response(cx, request.psn)
+                self.acks.send_empty_response(cx, request.psn);
             }
             Operation::InvalidRequest => {}
-            _ => self.acks.duplicate(),
+            _ => self.acks.on_duplicate(),
         }
     }
 
-    /// Executes up to `count` packets from the expected PSN on, and returns how many it took.
+    /// Executes up to `count` packets from the expected PSN on, and returns how many it has taken.
+    ///
+    /// A packet that cannot be executed is taken too: it is kept for later, or refused.
     #[inline]
     fn execute<H: Host>(
         &mut self,
@@ -90,171 +104,129 @@ impl Responder {
         batch: &Packet<H::Payload>,
         count: u32,
     ) -> Result<u32, Stop> {
-        let (psn, headers) = (self.expected, &batch.headers);
-        self.naks.executing();
-        let result = match headers.operation {
-            operation if operation.is_write() || operation.is_send() => {
-                self.execute_segments(cx, batch, count).inspect(|&count| {
-                    self.expected = psn.plus(count);
-                    (self.acks).executed(self.expected.previous(), self.msn, headers.ack_request);
-                })
+        self.naks.on_expected_packet();
+        match self.try_execute(cx, batch, count) {
+            Ok(executed) => Ok(executed),
+            Err(why) => {
+                self.handle_not_executed(cx, batch, why)?;
+                Ok(1)
             }
-            Operation::AtomicWrite | Operation::Flush => {
-                self.execute_atomic_write_or_flush(cx, batch).map(|()| {
-                    self.expected = psn.next();
-                    self.acks.executed(psn, self.msn, false);
-                    self.acks.send_empty_response(cx, psn);
-                    1
-                })
-            }
-            Operation::InvalidRequest => Err(Violation::Unreadable(headers.opcode()).into()),
-            _ => self.execute_rd_atomic(cx, batch).map(|response| {
-                let packets = self.responses.push(cx, psn, response);
-                self.reordered.skip(cx.host, psn, packets);
-                self.expected = psn.plus(packets);
-                self.acks.executed_rd_atomic(self.expected);
-                1
-            }),
-        };
-        result.or_else(|why| self.not_executed(cx, batch, why).map(|()| 1))
+        }
     }
 
+    /// Executes up to `count` packets, moves the expected PSN past them, and returns how many.
+    #[inline(always)]
+    fn try_execute<H: Host>(
+        &mut self,
+        cx: &mut Context<'_, H>,
+        batch: &Packet<H::Payload>,
+        count: u32,
+    ) -> Result<u32, NotExecuted> {
+        let psn = self.expected;
+        let headers = &batch.headers;
+        match headers.operation {
+            operation if operation.is_write() || operation.is_send() => {
+                let executed = self.execute_segments(cx, batch, count)?;
+                self.expected = psn.plus(executed);
+                self.acks.on_executed(self.expected.previous(), self.msn);
+                if headers.ack_request {
+                    self.acks.on_ack_request();
+                }
+                Ok(executed)
+            }
+            Operation::AtomicWrite | Operation::Flush => {
+                self.execute_atomic_write_or_flush(cx, batch)?;
+                self.expected = psn.next();
+                self.acks.on_executed(psn, self.msn);
+                self.acks.send_empty_response(cx, psn);
+                Ok(1)
+            }
+            Operation::InvalidRequest => Err(Violation::Unreadable(headers.opcode()).into()),
+            _ => {
+                let response = self.execute_rd_atomic(cx, batch)?;
+                let psns = self.responses.push(cx, psn, response);
+                // The responses take these PSNs, so no request that was kept with one is valid.
+                self.kept.discard(cx.host, psn, psns);
+                self.expected = psn.plus(psns);
+                self.acks.on_rd_atomic(self.expected);
+                Ok(1)
+            }
+        }
+    }
+
+    /// Refuses the expected packet or puts it off, according to `why` it was not executed.
     #[cold]
-    fn not_executed<H: Host>(
+    fn handle_not_executed<H: Host>(
         &mut self,
         cx: &mut Context<'_, H>,
         packet: &Packet<H::Payload>,
         why: NotExecuted,
     ) -> Result<(), Stop> {
-        let (psn, operation) = (self.expected, packet.headers.operation);
-        // A fatal NAK ends the connection, so it too waits for earlier responses (C9-87).
-        let may_nak = self.responses.unsent() == 0;
+        // A NAK for an error ends the connection, so earlier responses must go first (C9-87).
+        let may_refuse = self.responses.unsent() == 0;
         match why {
             NotExecuted::Blocked => return Err(Stop::Blocked),
             NotExecuted::NoReceive => {
-                self.naks.no_receive();
-                self.reordered.clear(cx.host);
+                self.naks.on_no_receive();
+                self.kept.clear(cx.host);
             }
-            NotExecuted::Violation(violation) if may_nak => {
-                return Err(self.reject(cx, psn, operation, violation));
+            NotExecuted::Violation(violation) if may_refuse => {
+                let operation = packet.headers.operation;
+                return Err(self.refuse_request(cx, self.expected, operation, violation));
             }
-            NotExecuted::BadReceive(fault) if may_nak => {
-                // The NAK that goes with the receive's status, as in `Responder::report`.
-                let nak = match fault.reason {
-                    Reason::Imposed(Status::LocalLength | Status::RemoteInvalidRequest) => {
-                        cx.host.count(Count::InvalidRequest);
-                        Nak::InvalidRequest
-                    }
-                    Reason::Imposed(Status::LocalAccess) => {
-                        cx.host.count(Count::AccessViolation);
-                        Nak::RemoteAccess
-                    }
-                    _ => Nak::RemoteOperation,
-                };
-                self.send_nak(cx, psn, Syndrome::Nak(nak));
-                return Err(Stop::Receive(Cause::Receive(fault)));
+            NotExecuted::BadReceive(fault) if may_refuse => {
+                return Err(self.refuse_for_bad_receive(cx, fault));
             }
-            _ => self.defer(cx, packet),
+            NotExecuted::Deferred | NotExecuted::Violation(_) | NotExecuted::BadReceive(_) => {
+                self.defer(cx, packet);
+            }
         }
         Ok(())
     }
 
-    /// Keeps the expected packet for later, or has the peer send it again.
+    /// Keeps the expected packet for later. If there is no room, the peer is asked for it again.
     fn defer<H: Host>(&mut self, cx: &mut Context<'_, H>, packet: &Packet<H::Payload>) {
-        if !self.reordered.keep(cx.host, self.expected, packet) {
-            self.naks.gap.mark_lost(cx.now);
+        if !self.kept.keep(cx.host, self.expected, packet) {
+            self.naks.gap.mark_lost(cx.now, cx.config());
         }
     }
 
-    /// Tells the peer that its request with `psn` has ended the connection (C9-124, C9-125).
-    #[cold]
-    fn reject<H: Host>(
-        &self,
-        cx: &mut Context<'_, H>,
-        psn: Psn,
-        operation: Operation,
-        violation: Violation,
-    ) -> Stop {
-        let (count, nak) = match violation {
-            Violation::Access(..) | Violation::Invalidate(_) => {
-                (Count::AccessViolation, Nak::RemoteAccess)
-            }
-            _ => (Count::InvalidRequest, Nak::InvalidRequest),
-        };
-        cx.host.count(count);
-        self.send_nak(cx, psn, Syndrome::Nak(nak));
-        Stop::Receive(Cause::Request {
-            operation,
-            violation,
-        })
-    }
-
-    /// The first PSN that has been neither executed nor, if it needs a response, answered.
-    pub(crate) fn first_unanswered<H: Host>(&self, host: &mut H) -> Psn {
-        self.responses.first_unsent(host).unwrap_or(self.expected)
-    }
-
-    pub(crate) fn send_rnr_nak<H: Host>(&self, cx: &mut Context<'_, H>, psn: Psn, wait: RnrTimer) {
-        cx.host.count(Count::RnrSent);
-        self.send_nak(cx, psn, Syndrome::RnrNak(wait));
-    }
-
-    fn send_nak<H: Host>(&self, cx: &mut Context<'_, H>, psn: Psn, syndrome: Syndrome) {
-        let aeth = Extension::Ack(Aeth::new(syndrome, self.msn));
-        cx.transmit_empty(&cx.headers(Operation::Acknowledge, psn, aeth));
-    }
-
-    /// Sends responses, executes kept requests whose turn has come, and then acknowledges.
+    /// Sends responses, executes the kept requests whose turn has come, and then acknowledges.
     ///
-    /// Returns when it next has something to do.
+    /// Returns when it will next have something to do, if no packet comes before.
     pub(crate) fn advance<H: Host>(
         &mut self,
         cx: &mut Context<'_, H>,
     ) -> Result<Option<Nanos>, Stop> {
-        if self.progress.0 != self.expected {
-            self.progress = (self.expected, cx.now);
+        if self.last_progress.expected != self.expected {
+            self.last_progress.expected = self.expected;
+            self.last_progress.seen_at = cx.now;
             cx.host.confirm_neighbour();
         }
-        // No ACK may overtake a response (C9-27): the requester would take it for lost.
-        while self.responses.is_idle() || self.send_responses(cx)? {
-            if !self.reordered.contains(self.expected) {
-                return Ok(self.acknowledge(cx));
+        loop {
+            // No ACK may overtake a response (C9-27), or the requester would take that for lost.
+            if !self.responses.is_idle() && !self.send_responses(cx)? {
+                return Ok(None);
             }
-            if !self.execute_reordered(cx)? {
-                break;
+            if !self.kept.contains(self.expected) {
+                self.acknowledge(cx);
+                return Ok(self.watch_gap(cx));
+            }
+            if !self.execute_kept(cx)? {
+                return Ok(None);
             }
         }
-        Ok(None)
     }
 
-    /// Answers what has been executed, though no ACK was asked for or its turn has not come: the
-    /// QP is about to stop receiving, and could not answer a retry.
-    #[cold]
-    pub(crate) fn finish<H: Host>(&mut self, cx: &mut Context<'_, H>) {
-        cx.budget = MAX_WINDOW;
-        // A READ that cannot be answered now must not keep the ACK back.
-        let _ = self.send_responses(cx);
-        self.acks.flush(cx);
-    }
-
-    /// Returns whether all responses have gone.
-    fn send_responses<H: Host>(&mut self, cx: &mut Context<'_, H>) -> Result<bool, Stop> {
-        let ack = acks::syndrome(cx);
-        let result = self.responses.send(cx, ack);
-        let read = Operation::ReadRequest;
-        result.map_err(|(psn, range, fault)| match fault.would_block() {
-            true => Stop::Blocked,
-            false => self.reject(cx, psn, read, Violation::Access(range, fault)),
-        })
-    }
-
-    /// Executes kept requests until one is missing or has to wait; false if the budget ends first.
-    fn execute_reordered<H: Host>(&mut self, cx: &mut Context<'_, H>) -> Result<bool, Stop> {
-        while self.reordered.contains(self.expected) {
-            if !cx.spend(1) {
+    /// Executes kept requests until one is missing or has to wait.
+    ///
+    /// Returns false if the budget runs out first.
+    fn execute_kept<H: Host>(&mut self, cx: &mut Context<'_, H>) -> Result<bool, Stop> {
+        while self.kept.contains(self.expected) {
+            if !cx.try_spend(1) {
                 return Ok(false);
             }
-            let Some(packet) = self.reordered.take(cx.host, self.expected) else {
+            let Some(packet) = self.kept.take(cx.host, self.expected) else {
                 break;
             };
             let result = self.execute(cx, &packet, 1);
@@ -262,37 +234,28 @@ impl Responder {
                 self.defer(cx, &packet);
             }
             result?;
-            if self.expected == packet.headers.psn {
+            let has_to_wait = self.expected == packet.headers.psn;
+            if has_to_wait {
                 break;
             }
         }
         Ok(true)
     }
 
-    /// Sends at most one ACK and one NAK for all that has arrived since the last.
-    fn acknowledge<H: Host>(&mut self, cx: &mut Context<'_, H>) -> Option<Nanos> {
-        match self.naks.poll(cx.now, self.expected, &self.reordered) {
-            Some(Retryable::Rnr) => {
-                self.acks.covered_by_nak();
-                let timer = RnrTimer::new(cx.setup.attributes.min_rnr_timer);
-                self.send_rnr_nak(cx, self.expected, timer);
-            }
-            Some(Retryable::Sequence) => {
-                self.acks.covered_by_nak();
-                if CONFIG.ack_before_nak && self.naks.peer_goes_back() {
-                    self.acks.flush(cx);
+    /// Drops the kept requests if the peer has left a NAK unanswered for too long.
+    ///
+    /// Returns when the gap in front of them needs another look.
+    #[inline]
+    fn watch_gap<H: Host>(&mut self, cx: &mut Context<'_, H>) -> Option<Nanos> {
+        match self.naks.give_up_at(cx.config()) {
+            Some(give_up_at) if !self.kept.is_empty() => {
+                if cx.now < give_up_at {
+                    return Some(give_up_at);
                 }
-                cx.host.count(Count::OutOfSequence);
-                self.send_nak(cx, self.expected, Syndrome::Nak(Nak::Sequence));
+                self.kept.clear(cx.host);
+                None
             }
-            None if !self.reordered.is_empty() && self.naks.holds_ack(self.expected) => {}
-            None => self.acks.send_if_due(cx),
+            _ => self.naks.deadline(self.expected, cx.config()),
         }
-        match self.naks.expiry().filter(|_| !self.reordered.is_empty()) {
-            None => return self.naks.deadline(self.expected),
-            Some(expiry) if cx.now < expiry => return Some(expiry),
-            Some(_) => self.reordered.clear(cx.host),
-        }
-        None
     }
 }

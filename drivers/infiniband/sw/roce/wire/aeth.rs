@@ -2,7 +2,17 @@
 
 //! The ACK extended transport header.
 
-use crate::{invariant::Exact, Nanos};
+use crate::invariant::Exact;
+use crate::Nanos;
+
+// Two bits of the syndrome byte give its kind, and the five below them a value.
+const KIND_MASK: u8 = 0x60;
+const KIND_ACK: u8 = 0x00;
+const KIND_RNR_NAK: u8 = 0x20;
+const KIND_NAK: u8 = 0x60;
+const VALUE_MASK: u8 = 0x1f;
+
+const MSN_MASK: u32 = 0xff_ffff;
 
 /// The ACK extended transport header.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,13 +35,28 @@ pub enum Syndrome {
 }
 
 impl Syndrome {
-    /// As it is on the wire.
+    /// The syndrome as it is on the wire.
     #[inline]
     pub const fn to_byte(self) -> u8 {
         match self {
-            Self::Ack(credits) => credits.0,
-            Self::RnrNak(timer) => 0x20 | timer.0,
-            Self::Nak(nak) => 0x60 | nak as u8,
+            Self::Ack(credits) => KIND_ACK | credits.0,
+            Self::RnrNak(timer) => KIND_RNR_NAK | timer.0,
+            Self::Nak(nak) => KIND_NAK | nak as u8,
+        }
+    }
+
+    /// Reads a syndrome, unless it is reserved or belongs to reliable datagrams.
+    #[inline]
+    fn from_byte(byte: u8) -> Option<Self> {
+        let value = byte & VALUE_MASK;
+        match (byte & KIND_MASK, value) {
+            (KIND_ACK, _) => Some(Self::Ack(Credits(value))),
+            (KIND_RNR_NAK, _) => Some(Self::RnrNak(RnrTimer(value))),
+            (KIND_NAK, 0) => Some(Self::Nak(Nak::Sequence)),
+            (KIND_NAK, 1) => Some(Self::Nak(Nak::InvalidRequest)),
+            (KIND_NAK, 2) => Some(Self::Nak(Nak::RemoteAccess)),
+            (KIND_NAK, 3) => Some(Self::Nak(Nak::RemoteOperation)),
+            _ => None,
         }
     }
 }
@@ -45,7 +70,7 @@ pub enum Nak {
     InvalidRequest = 1,
     /// Its key does not allow it.
     RemoteAccess = 2,
-    /// The responder has a fault of its own.
+    /// The responder has failed for a reason of its own.
     RemoteOperation = 3,
 }
 
@@ -64,6 +89,7 @@ impl Credits {
         match receives.checked_ilog2() {
             None | Some(0) => Self(receives as u8),
             Some(log) => {
+                // Each power of two has two steps. The second-highest bit chooses between them.
                 let half_step = (receives >> log.wrapping_sub(1)) & 1;
                 Self(((log << 1) | half_step) as u8)
             }
@@ -84,7 +110,7 @@ pub struct RnrTimer(u8);
 impl RnrTimer {
     /// Takes the low five bits of `code`.
     pub const fn new(code: u8) -> Self {
-        Self(code & 31)
+        Self(code & VALUE_MASK)
     }
 
     /// The time that the code stands for: from 10 µs for 1 to 491 ms for 31, and 655 ms for 0.
@@ -94,7 +120,7 @@ impl RnrTimer {
     }
 }
 
-/// The scale 0, 1, 2, 3, 4, 6, 8, 12, 16, 24 and so on.
+/// The value of a step on the scale 0, 1, 2, 3, 4, 6, 8, 12, 16, 24 and so on.
 #[inline]
 fn half_octaves(step: u8) -> u32 {
     match (step >> 1).checked_sub(1) {
@@ -107,28 +133,19 @@ impl Aeth {
     /// Takes the low 24 bits of `msn`.
     #[inline]
     pub const fn new(syndrome: Syndrome, msn: u32) -> Self {
-        let msn = msn & 0xff_ffff;
+        let msn = msn & MSN_MASK;
         Self { syndrome, msn }
     }
 
-    /// Refuses the syndromes that are reserved or belong to reliable datagrams.
+    /// Reads the header's 32 bits, unless the syndrome is one that RC does not use.
     #[inline]
     pub(super) fn from_bits(bits: u32) -> Option<Self> {
-        let value = (bits >> 24) as u8 & 31;
-        let syndrome = match ((bits >> 29) & 3, value) {
-            (0, _) => Syndrome::Ack(Credits(value)),
-            (1, _) => Syndrome::RnrNak(RnrTimer(value)),
-            (3, 0) => Syndrome::Nak(Nak::Sequence),
-            (3, 1) => Syndrome::Nak(Nak::InvalidRequest),
-            (3, 2) => Syndrome::Nak(Nak::RemoteAccess),
-            (3, 3) => Syndrome::Nak(Nak::RemoteOperation),
-            _ => return None,
-        };
+        let syndrome = Syndrome::from_byte((bits >> 24) as u8)?;
         Some(Self::new(syndrome, bits))
     }
 
     #[inline]
     pub(super) fn to_bits(self) -> u32 {
-        (u32::from(self.syndrome.to_byte()) << 24) | (self.msn & 0xff_ffff)
+        (u32::from(self.syndrome.to_byte()) << 24) | (self.msn & MSN_MASK)
     }
 }

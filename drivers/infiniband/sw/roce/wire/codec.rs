@@ -2,14 +2,21 @@
 
 //! [`Headers`] to and from bytes.
 
-use super::{opcode, padding, Aeth, Atomic, Extension, Flush, Headers, Operation, Qpn, Range};
+use super::opcode::{self, Opcode};
+use super::{padding, Aeth, Atomic, Extension, Flush, Headers, Operation, Qpn, Range};
 use super::{Rkey, Service, BTH_LEN, ICRC_LEN, MAX_HEADERS_LEN};
-use crate::{invariant::holds, Psn};
+use crate::invariant::holds;
+use crate::Psn;
 
+// These are the fields of the BTH's second byte.
 const SOLICITED: u8 = 0x80;
-/// MigReq: the path is in the "migrated" state, the only one without automatic path migration.
+/// MigReq. Without automatic path migration, a path is always in the "migrated" state.
 const MIGRATED: u8 = 0x40;
-const VERSION: u8 = 0x0f;
+const PAD_COUNT_MASK: u8 = 0x30;
+const PAD_COUNT_SHIFT: u8 = 4;
+const VERSION_MASK: u8 = 0x0f;
+
+/// The bit in the word of the destination QP that a congestion notification sets.
 const BECN: u32 = 1 << 30;
 /// The bit in the word of the PSN that asks for an acknowledgement.
 pub const ACK_REQUEST: u32 = 1 << 31;
@@ -38,13 +45,16 @@ pub struct Parsed {
     pub payload_len: u32,
 }
 
-struct Reader<'a>(&'a [u8]);
+/// Takes big-endian fields off the front of a packet.
+struct Reader<'a> {
+    rest: &'a [u8],
+}
 
 impl Reader<'_> {
     #[inline]
     fn bytes<const N: usize>(&mut self) -> Result<[u8; N], Malformed> {
-        let (bytes, rest) = self.0.split_first_chunk().ok_or(Malformed::Truncated)?;
-        self.0 = rest;
+        let (bytes, rest) = self.rest.split_first_chunk().ok_or(Malformed::Truncated)?;
+        self.rest = rest;
         Ok(*bytes)
     }
 
@@ -72,46 +82,73 @@ impl Reader<'_> {
         Aeth::from_bits(self.u32()?).ok_or(Malformed::Reserved)
     }
 
+    /// Reads an AtomicETH, for a compare-and-swap or else a fetch-and-add.
     #[inline]
-    fn extension(&mut self, service: Service, op: Operation) -> Result<Extension, Malformed> {
-        use Operation as Op;
-        Ok(match (service, op) {
-            (Service::Cnp, _) => self.bytes::<16>().map(|_| Extension::Congestion)?,
+    fn atomic(&mut self, operation: Operation) -> Result<Extension, Malformed> {
+        let word = Range {
+            address: self.u64()?,
+            rkey: Rkey(self.u32()?),
+            len: 8,
+        };
+        let swap_or_add = self.u64()?;
+        let compare = self.u64()?;
+        let atomic = match operation {
+            Operation::FetchAdd => Atomic::FetchAdd(swap_or_add),
+            _ => Atomic::CompareSwap {
+                compare,
+                swap: swap_or_add,
+            },
+        };
+        Ok(Extension::Atomic(word, atomic))
+    }
+
+    /// Reads a FETH.
+    #[inline]
+    fn flush(&mut self) -> Result<Flush, Malformed> {
+        let feth = self.u32()? as u8;
+        let placement = feth & 0x0f;
+        let level = (feth >> 4) & 0x03;
+        Flush::new(placement, level).ok_or(Malformed::Reserved)
+    }
+
+    /// Reads the extended headers that a packet with this service and operation has.
+    #[inline]
+    fn extension(
+        &mut self,
+        service: Service,
+        operation: Operation,
+    ) -> Result<Extension, Malformed> {
+        use Operation::*;
+
+        let extension = match (service, operation) {
+            (Service::Cnp, _) => {
+                self.bytes::<16>()?;
+                Extension::Congestion
+            }
             (Service::Ud, _) => Extension::Datagram {
                 qkey: self.u32()?,
                 source: Qpn::new(self.u32()?),
             },
-            (_, Op::WriteFirst | Op::WriteOnly | Op::WriteOnlyImmediate | Op::ReadRequest) => {
+            (_, WriteFirst | WriteOnly | WriteOnlyImmediate | ReadRequest) => {
                 Extension::Rdma(self.range()?)
             }
-            (
-                _,
-                Op::ReadResponseFirst
-                | Op::ReadResponseLast
-                | Op::ReadResponseOnly
-                | Op::Acknowledge,
-            ) => Extension::Ack(self.aeth()?),
-            (_, Op::AtomicAcknowledge) => Extension::AtomicAck(self.aeth()?, self.u64()?),
-            (_, Op::CompareSwap | Op::FetchAdd) => {
-                let (address, rkey, len) = (self.u64()?, Rkey(self.u32()?), 8);
-                let (swap, compare) = (self.u64()?, self.u64()?);
-                let atomic = match op {
-                    Op::FetchAdd => Atomic::FetchAdd(swap),
-                    _ => Atomic::CompareSwap { compare, swap },
-                };
-                Extension::Atomic(Range { address, rkey, len }, atomic)
+            (_, ReadResponseFirst | ReadResponseLast | ReadResponseOnly | Acknowledge) => {
+                Extension::Ack(self.aeth()?)
             }
-            (_, Op::AtomicWrite) => Extension::AtomicWrite(self.range()?, self.bytes()?),
-            (_, Op::Flush) => {
-                let feth = self.u32()? as u8;
-                let flush = Flush::new(feth & 15, (feth >> 4) & 3).ok_or(Malformed::Reserved)?;
+            (_, AtomicAcknowledge) => Extension::AtomicAck(self.aeth()?, self.u64()?),
+            (_, CompareSwap | FetchAdd) => self.atomic(operation)?,
+            (_, AtomicWrite) => Extension::AtomicWrite(self.range()?, self.bytes()?),
+            (_, Flush) => {
+                let flush = self.flush()?;
                 Extension::Flush(self.range()?, flush)
             }
             _ => Extension::None,
-        })
+        };
+        Ok(extension)
     }
 }
 
+/// Appends big-endian fields to the headers of a packet.
 struct Writer<'a> {
     buffer: &'a mut [u8; MAX_HEADERS_LEN],
     len: usize,
@@ -149,12 +186,11 @@ impl Writer<'_> {
             Extension::None | Extension::Invalid { .. } => self,
             Extension::Rdma(range) => self.range(range),
             Extension::Atomic(range, atomic) => {
-                let (swap, compare) = match atomic {
-                    Atomic::CompareSwap { compare, swap } => (swap, compare),
-                    Atomic::FetchAdd(add) => (add, 0),
-                };
                 self.u64(range.address).u32(range.rkey.0);
-                self.u64(swap).u64(compare)
+                match atomic {
+                    Atomic::CompareSwap { compare, swap } => self.u64(swap).u64(compare),
+                    Atomic::FetchAdd(add) => self.u64(add).u64(0),
+                }
             }
             Extension::AtomicWrite(range, value) => self.range(range).bytes(value),
             Extension::Flush(range, flush) => {
@@ -170,11 +206,14 @@ impl Writer<'_> {
 }
 
 impl Headers {
-    /// Whether a BTH, in two big-endian parts, is that of a FIRST or MIDDLE without AckReq.
+    /// Whether a packet is a FIRST or a MIDDLE that asks for no ACK, so that more must follow it.
+    ///
+    /// `front` is the first eight bytes of its BTH and `last_word` the other four, read big-endian.
     #[inline]
     pub fn is_partial(front: u64, last_word: u32) -> bool {
-        let known = opcode::split(front.to_be_bytes()[0]);
-        last_word & ACK_REQUEST == 0 && known.is_some_and(|(_, operation)| !operation.ends())
+        let [opcode, ..] = front.to_be_bytes();
+        let is_mid_message = opcode::split(opcode).is_some_and(|known| !known.operation.ends());
+        is_mid_message && last_word & ACK_REQUEST == 0
     }
 
     /// Parses a packet whose UDP payload, ICRC included, is `packet_len` bytes long.
@@ -187,10 +226,10 @@ impl Headers {
             .or_else(|error| Self::parse_invalid_request(start, packet_len).ok_or(error))
     }
 
-    /// Reads the BTH alone, if it is an RC request's. All that follows it counts as payload.
+    /// Reads just the BTH of a malformed RC request, which is owed a NAK. The rest is its payload.
     #[cold]
     fn parse_invalid_request(start: &[u8], packet_len: usize) -> Option<Parsed> {
-        // A SEND has no other header.
+        // Parse it as a SEND ONLY, which has no extended headers, and put the opcode back after.
         let mut bth = *start.first_chunk::<BTH_LEN>()?;
         let opcode = core::mem::replace(&mut bth[0], Operation::SendOnly as u8);
         let mut parsed = Self::parse_valid(&bth, packet_len).ok()?;
@@ -201,21 +240,23 @@ impl Headers {
 
     #[inline]
     fn parse_valid(start: &[u8], packet_len: usize) -> Result<Parsed, Malformed> {
-        let mut reader = Reader(start);
+        let mut reader = Reader { rest: start };
         let [opcode, flags, pkey @ ..] = reader.bytes::<4>()?;
-        let (destination, psn) = (reader.u32()?, reader.u32()?);
-        if flags & VERSION != 0 {
+        let destination = reader.u32()?;
+        let psn = reader.u32()?;
+        if flags & VERSION_MASK != 0 {
             return Err(Malformed::Version);
         }
-        let (service, operation) = opcode::split(opcode).ok_or(Malformed::Opcode)?;
+        let Opcode { service, operation } = opcode::split(opcode).ok_or(Malformed::Opcode)?;
         let extension = reader.extension(service, operation)?;
         let immediate = if operation.has_immediate() || operation.invalidates() {
             reader.u32()?
         } else {
             0
         };
-        let headers_len = start.len().wrapping_sub(reader.0.len());
-        let trailer_len = usize::from((flags >> 4) & 3) | ICRC_LEN;
+        let headers_len = start.len().wrapping_sub(reader.rest.len());
+        let pad_count = (flags & PAD_COUNT_MASK) >> PAD_COUNT_SHIFT;
+        let trailer_len = ICRC_LEN.wrapping_add(pad_count.into());
         let payload_len = packet_len
             .checked_sub(headers_len.wrapping_add(trailer_len))
             .and_then(|len| u32::try_from(len).ok())
@@ -256,11 +297,11 @@ impl Headers {
     #[inline]
     pub fn encode(&self, payload_len: u32, buffer: &mut [u8; MAX_HEADERS_LEN]) -> usize {
         let solicited = if self.solicited { SOLICITED } else { 0 };
-        let (migrated, becn) = match self.service {
-            Service::Cnp => (0, BECN),
-            _ => (MIGRATED, 0),
-        };
-        let flags = solicited | migrated | ((padding(payload_len) as u8) << 4);
+        let is_cnp = self.service == Service::Cnp;
+        let migrated = if is_cnp { 0 } else { MIGRATED };
+        let becn = if is_cnp { BECN } else { 0 };
+        let pad_count = padding(payload_len) as u8;
+        let flags = solicited | migrated | (pad_count << PAD_COUNT_SHIFT);
         let ack_request = if self.ack_request { ACK_REQUEST } else { 0 };
         let mut writer = Writer { buffer, len: 0 };
         writer
@@ -270,7 +311,7 @@ impl Headers {
             .u32(ack_request | self.psn.get())
             .extension(&self.extension);
         if self.operation.has_immediate() || self.operation.invalidates() {
-            // Only an AtomicETH leaves no room, and no opcode has both.
+            // Only an AtomicETH fills the buffer, and no opcode has both that and these four bytes.
             holds(writer.len < MAX_HEADERS_LEN);
             writer.u32(self.immediate);
         }

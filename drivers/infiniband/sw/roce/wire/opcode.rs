@@ -16,6 +16,7 @@ pub enum Service {
     Cnp = 0x80,
 }
 
+/// Declares [`Operation`], and the way back to it from an opcode.
 macro_rules! operations {
     ($($name:ident = $bits:literal,)*) => {
         /// The operation: the low five bits of the opcode.
@@ -28,6 +29,7 @@ macro_rules! operations {
             InvalidRequest = 0x1f,
         }
 
+        /// The operation of an opcode, unless its low five bits are reserved.
         #[inline]
         fn operation(opcode: u8) -> Option<Operation> {
             match opcode & 0x1f {
@@ -68,9 +70,15 @@ operations! {
 
 use Operation::*;
 
+/// The two halves of an opcode.
+pub(super) struct Opcode {
+    pub(super) service: Service,
+    pub(super) operation: Operation,
+}
+
 /// Splits an opcode, if it is one that RoCEv2 defines for RC, UC, UD or congestion control.
 #[inline]
-pub(super) fn split(opcode: u8) -> Option<(Service, Operation)> {
+pub(super) fn split(opcode: u8) -> Option<Opcode> {
     let service = match opcode {
         0x00..=0x1f => Service::Rc,
         0x20..=0x2b => Service::Uc,
@@ -78,19 +86,29 @@ pub(super) fn split(opcode: u8) -> Option<(Service, Operation)> {
         0x81 => Service::Cnp,
         _ => return None,
     };
-    Some((service, operation(opcode)?))
+    let operation = operation(opcode)?;
+    Some(Opcode { service, operation })
 }
 
-/// Whether an opcode is for the responder of an RC QP, as all the reserved ones of RC are.
+/// Whether an opcode is for the responder of an RC QP. The reserved opcodes of RC count as such.
 pub(super) fn is_rc_request(opcode: u8) -> bool {
-    opcode < Service::Uc as u8 && split(opcode).is_none_or(|(_, known)| !known.is_response())
+    let is_rc = opcode < Service::Uc as u8;
+    is_rc && !operation(opcode).is_some_and(Operation::is_response)
 }
 
 impl Operation {
     /// Whether a responder sends this to a requester.
     #[inline]
     pub const fn is_response(self) -> bool {
-        matches!(self as u8, 0x0d..=0x12)
+        matches!(
+            self,
+            ReadResponseFirst
+                | ReadResponseMiddle
+                | ReadResponseLast
+                | ReadResponseOnly
+                | Acknowledge
+                | AtomicAcknowledge
+        )
     }
 
     /// Whether it is neither the first nor the last packet of its message.
@@ -102,19 +120,48 @@ impl Operation {
     /// Whether this is a packet of a SEND.
     #[inline]
     pub const fn is_send(self) -> bool {
-        matches!(self as u8, 0x00..=0x05 | 0x16 | 0x17)
+        matches!(
+            self,
+            SendFirst
+                | SendMiddle
+                | SendLast
+                | SendLastImmediate
+                | SendLastInvalidate
+                | SendOnly
+                | SendOnlyImmediate
+                | SendOnlyInvalidate
+        )
     }
 
     /// Whether this is a packet of an RDMA WRITE.
     #[inline]
     pub const fn is_write(self) -> bool {
-        matches!(self as u8, 0x06..=0x0b)
+        matches!(
+            self,
+            WriteFirst
+                | WriteMiddle
+                | WriteLast
+                | WriteLastImmediate
+                | WriteOnly
+                | WriteOnlyImmediate
+        )
     }
 
     /// Whether this is the first or only packet of its message.
     #[inline]
     pub const fn starts(self) -> bool {
-        !matches!(self as u8, 0x01..=0x03 | 0x07..=0x09 | 0x0e | 0x0f | 0x16)
+        !matches!(
+            self,
+            SendMiddle
+                | SendLast
+                | SendLastImmediate
+                | SendLastInvalidate
+                | WriteMiddle
+                | WriteLast
+                | WriteLastImmediate
+                | ReadResponseMiddle
+                | ReadResponseLast
+        )
     }
 
     /// Whether this is the last or only packet of its message.

@@ -3,6 +3,7 @@
 //! What can be told of a QP, and what it waits for.
 
 use super::Engine;
+use crate::device::Device;
 use crate::net::{PathError, PathInfo};
 use rdma::verbs::{ah::AddressVector, qp::Attributes};
 use roce::{Cause, Nanos, Snapshot, Stall, State};
@@ -54,9 +55,10 @@ pub(crate) struct Wait {
 }
 
 impl Engine {
-    pub(crate) fn describe(&self, now: Nanos) -> Description {
+    pub(crate) fn describe(&self, device: &Device, now: Nanos) -> Description {
         let sends = &self.resources.queues.sends;
         let peer = self.link.peer.as_ref();
+        let slot = |index| sends.copy_slot(index);
         Description {
             state: self.transport.state(),
             attributes: self.attributes,
@@ -66,14 +68,14 @@ impl Engine {
             is_loopback: peer.is_some_and(|peer| peer.is_loopback),
             transport: self.transport.snapshot(),
             failure: self.transport.last_failure().copied(),
-            stall: self.transport.stall(now, |index| sends.copy_slot(index)),
+            stall: self.transport.stall(now, &device.transport, slot),
             clocks: self.resources.clocks,
         }
     }
 
     /// The description for as long as a step that begins at `now` sleeps.
-    pub(crate) fn describe_asleep(&self, now: Nanos) -> Description {
-        let mut description = self.describe(now);
+    pub(crate) fn describe_asleep(&self, device: &Device, now: Nanos) -> Description {
+        let mut description = self.describe(device, now);
         description.clocks.blocked.get_or_insert(now);
         description
     }

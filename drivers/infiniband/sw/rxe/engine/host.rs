@@ -21,7 +21,7 @@ use rdma::task::Process;
 use rdma::verbs::qp::Event;
 use roce::wire::Headers;
 use roce::{Cause, Mtu, Nanos, Observer, Packet, Psn, PsnSpace, Qpn, ResponderResource};
-use roce::{Status, Store};
+use roce::{Config, Configured, Status, Store};
 use rxe_common::event::{self, Kind, Peer};
 
 const SHORTEST_FLUSH_PAUSE: Nanos = 1_000_000;
@@ -203,6 +203,13 @@ impl<'a> Store for QpHost<'a> {
     #[inline]
     fn responder_resources(&mut self) -> &mut [ResponderResource] {
         &mut self.resources.responder
+    }
+}
+
+impl Configured for QpHost<'_> {
+    #[inline]
+    fn config(&self) -> &Config {
+        &self.device.transport
     }
 }
 

@@ -109,7 +109,7 @@ pub(crate) fn finish<'a>(transport: &mut roce::Qp, host: &mut impl StepHost<'a>)
 fn handle_tx_error<'a>(transport: &mut roce::Qp, host: &mut impl StepHost<'a>, error: TxError) {
     let base = host.base();
     match error {
-        TxError::Congested => transport.congested(base.step.now),
+        TxError::Congested => transport.congested(base.step.now, &base.device.transport),
         // One bad address handle must not stop a datagram QP.
         TxError::Path(error) if error.is_fatal() && !base.link.is_datagram() => {
             base.path_error = Some(error);

@@ -13,6 +13,7 @@ use kernel::sync::Arc;
 use roce::invariant::Exact;
 use roce::wire::Headers;
 use roce::{Access, Atomic, Blocked, Cause, Count, Event, Fault, Flush, Link, Memory, Observer};
+use roce::{Config, Configured};
 use roce::{Packet, Progress, Psn, PsnSpace, Queues, Range, Received, Request, ResponderResource};
 use roce::{Rkey, SendSlot, Sink, Source, State, Status, Store, Unsent};
 
@@ -204,6 +205,12 @@ impl Link for FinderHost<'_, '_> {
 
     fn confirm_neighbour(&mut self) {
         self.base.confirm_neighbour();
+    }
+}
+
+impl Configured for FinderHost<'_, '_> {
+    fn config(&self) -> &Config {
+        self.base.config()
     }
 }
 

@@ -19,7 +19,9 @@ impl QpTask {
     /// For the owner, around a step that may sleep. Without memory, observers wait for the step.
     #[cold]
     pub(super) fn set_asleep(&self, engine: Option<&Engine>, now: Nanos) {
-        let describe = |engine: &Engine| KBox::new(engine.describe_asleep(now), GFP_NOWAIT).ok();
+        let describe = |engine: &Engine| {
+            KBox::new(engine.describe_asleep(self.device(), now), GFP_NOWAIT).ok()
+        };
         let description = engine.and_then(describe);
         *self.asleep.lock() = description;
     }
@@ -28,8 +30,12 @@ impl QpTask {
     pub(crate) fn observe(self: &Arc<Self>) -> Result<(Description, Option<PathStatus>)> {
         loop {
             if let Some((_preemption, guard)) = self.owned.try_lock() {
-                let describe =
-                    |engine: &Engine| (engine.describe(clock::now()), engine.path_status());
+                let describe = |engine: &Engine| {
+                    (
+                        engine.describe(self.device(), clock::now()),
+                        engine.path_status(),
+                    )
+                };
                 let seen = guard.as_ref().map(|owned| describe(&owned.engine));
                 if guard.try_unlock().is_err() {
                     self.wake_worker();

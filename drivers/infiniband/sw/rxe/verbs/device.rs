@@ -59,6 +59,7 @@ impl Rxe {
             listeners: shared.listeners.clone(),
             has_loopback: shared.has_loopback,
             limits: DeviceLimits::HIGHEST,
+            transport: roce::Config::DEFAULT,
             numbers: Numbers::new(mac, shared.has_repeatable_keys),
         };
         let device = Device::new(new.handle(), setup)?;

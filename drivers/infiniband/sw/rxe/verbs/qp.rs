@@ -163,7 +163,7 @@ impl qp::Operations<Rxe> for Qp {
             self.task.observe()?.0
         } else {
             self.task
-                .control(|engine, step| Ok(engine.describe(step.now)))?
+                .control(|engine, step| Ok(engine.describe(self.task.device(), step.now)))?
         };
         Ok(report::query(self, &description))
     }

@@ -5,7 +5,7 @@
 use super::{apply, Node, Payload};
 use roce::{
     wire::{padding, Headers, GRH_LEN, ICRC_LEN, MAX_HEADERS_LEN},
-    Access, Atomic, Cause, Count, Event, Fault, Flush, Link, Local, Memory, Observer, Packet, Psn,
+    Access, Atomic, Cause, Config, Configured, Count, Event, Fault, Flush, Link, Local, Memory, Observer, Packet, Psn,
     PsnSpace, Queues, Range, Received, Request, ResponderResource, Rkey, SendSlot, Sink, Source,
     Status, Store, Unsent, WrOpcode, MAX_WINDOW,
 };
@@ -232,5 +232,11 @@ impl Observer for Node {
 
     fn failed(&mut self, cause: &Cause) {
         self.failures.push(*cause);
+    }
+}
+
+impl Configured for Node {
+    fn config(&self) -> &Config {
+        &self.config
     }
 }

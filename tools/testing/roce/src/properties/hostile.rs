@@ -141,7 +141,7 @@ fn any_verb_on_qp(input: &mut Input<'_>, end: &mut Endpoint, now: u64) {
         (0, State::Rts) => end.enter(State::Sqd),
         (1, _) => end.qp.fail(Cause::SourceAddressGone, &mut end.node),
         (2..=4, _) => end.qp.path_changed(),
-        _ => end.qp.congested(now),
+        _ => end.report_local_drop(now),
     }
 }
 
