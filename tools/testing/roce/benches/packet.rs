@@ -104,7 +104,8 @@ impl Queues for Bare {
 
 impl Link for Bare {
     fn transmit(&mut self, headers: &Headers, source: Source, count: u32) -> Result<(), Unsent> {
-        let (mut headers, len) = (*headers, black_box(&source).payload_len());
+        let mut headers = *headers;
+        let len = black_box(&source).payload_len();
         for _ in 0..count {
             let id = self.wire.len() as u16;
             self.wire.push(([0; MAX_HEADERS_LEN], 0));
@@ -200,9 +201,11 @@ fn turn(now: Nanos, (qp, host): &mut (Qp, Bare), (peer, peer_host): &mut (Qp, Ba
 
 /// Nanoseconds for each packet of a message, with its share of the acknowledgements.
 fn measure(request: Request, depth: u32) -> f64 {
-    let (mut requester, mut responder) = (endpoint(request, depth), endpoint(request, 0));
+    let mut requester = endpoint(request, depth);
+    let mut responder = endpoint(request, 0);
     let per_message = u64::from(requester.0.attributes().mtu.packets(request.len));
-    let (start, mut now) = (Instant::now(), 0);
+    let start = Instant::now();
+    let mut now = 0;
     while u64::from(requester.1.completed) * per_message < PACKETS {
         now += 10_000;
         turn(now, &mut requester, &mut responder);
@@ -212,7 +215,8 @@ fn measure(request: Request, depth: u32) -> f64 {
 }
 
 fn main() {
-    let (send, write) = (WrOpcode::Send(ImmOrInv::None), WrOpcode::Write(None));
+    let send = WrOpcode::Send(ImmOrInv::None);
+    let write = WrOpcode::Write(None);
     for (name, opcode, len, depth) in [
         ("WRITE, 64 KiB at MTU 1024", write, 64 << 10, DEPTH),
         ("SEND, 64 KiB at MTU 1024", send, 64 << 10, DEPTH),

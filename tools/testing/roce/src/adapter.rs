@@ -3,7 +3,7 @@
 //! An RC peer that acts as hardware adapters do, for error-free work.
 //!
 //! It is no particular product: it takes the strictest of their habits, each noted where it is
-//! modelled. It shares no logic with the transport, and panics at a packet that breaks the protocol.
+//! modelled. It shares no logic with the transport, and panics at any breach of the protocol.
 
 mod requester;
 mod responder;
@@ -17,9 +17,10 @@ pub(crate) struct Adapter {
 }
 
 impl Adapter {
-    /// With the settings of `qp`.
+    /// An adapter's QP with the settings of `qp`.
     pub(crate) fn new(qp: &Qp, always_asks: bool) -> Self {
-        let (attributes, psns) = (*qp.attributes(), qp.snapshot());
+        let attributes = *qp.attributes();
+        let psns = qp.snapshot();
         Self {
             requester: requester::Requester::new(attributes, psns.send_psn, always_asks),
             responder: responder::Responder::new(attributes, psns.receive_psn),

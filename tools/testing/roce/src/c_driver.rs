@@ -17,7 +17,7 @@ pub(crate) struct CDriver {
 }
 
 impl CDriver {
-    /// With the settings of `qp`.
+    /// A QP of the C driver with the settings of `qp`.
     pub(crate) fn new(qp: &Qp) -> Self {
         Self {
             requester: requester::Requester::new(*qp.attributes(), qp.snapshot().send_psn),

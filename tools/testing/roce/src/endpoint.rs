@@ -2,12 +2,23 @@
 
 //! A QP and its host, run as the driver runs them.
 
-use crate::{adapter::Adapter, c_driver::CDriver, model::Model, Node, Payload};
-use roce::{
-    responder_resources,
-    wire::{Extension, Headers, Nak, Service, Syndrome},
-    Access, Changes, Mtu, Nanos, Packet, Psn, Qp, QpType, Qpn, ResponderResource, State,
-};
+mod batches;
+
+pub use batches::Datagram;
+
+use crate::adapter::Adapter;
+use crate::c_driver::CDriver;
+use crate::model::Model;
+use crate::{Node, Payload, MS};
+use roce::wire::{Extension, Nak, Service, Syndrome};
+use roce::{responder_resources, Access, Blocked, Changes, Mtu, Nanos, Packet, Progress, Psn, Qp};
+use roce::{QpType, Qpn, Range, ResponderResource, State};
+
+/// A budget that any burst fits.
+const FULL_BUDGET: u32 = 64;
+
+/// How often a QP is run while it waits for a page, as in the driver.
+const PAGE_POLL: Nanos = 2 * MS;
 
 /// The usual settings of a test program.
 pub fn settings() -> Changes {
@@ -30,6 +41,7 @@ pub fn settings() -> Changes {
 /// Who speaks the protocol.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Engine {
+    /// The real transport.
     Ours(QpType),
     /// An RC QP of ours that takes its receives from an SRQ, and so gives no credits.
     Shared,
@@ -45,35 +57,44 @@ pub enum Engine {
 /// One end of a connection.
 pub struct Endpoint {
     pub node: Node,
-    /// Idle if a model is in use.
+    /// The real transport. If a model speaks for this end, it only holds the settings.
     pub qp: Qp,
-    /// What it may do at once. If that leaves work, the next call has enough for any burst.
+    /// How many packets one turn may handle. If that leaves work, the next has enough for a burst.
     pub budget: u32,
-    /// It leaves new requests that did not fit the budget until the path runs short.
+    /// New requests that did not fit the budget wait until few packets are in flight, as the
+    /// driver's scheduler has them do.
     pub puts_off: bool,
-    /// The last call left work for the next.
-    behind: bool,
+    /// How long a page takes to come once an access has blocked. See [`Node::blocking`].
+    pub page_in_time: Nanos,
+    /// When the page that an access is waiting for will be there.
+    paged_in_at: Option<Nanos>,
+    /// The packet that waits for that page, and those that have come since.
+    backlog: Vec<Packet<Payload>>,
+    /// The last turn left work for the next.
+    is_behind: bool,
     model: Option<Box<dyn Model>>,
-    /// The PSN of the last sequence NAK.
-    missing: Option<Psn>,
+    /// The PSN of the last sequence NAK that this end sent.
+    last_nak: Option<Psn>,
 }
 
 impl Endpoint {
     /// An endpoint in RTS.
     pub fn new(engine: Engine, number: Qpn, settings: &Changes, seed: u64) -> Self {
-        let kind = if let Engine::Ours(kind) = engine {
-            kind
-        } else {
-            QpType::Rc
+        let kind = match engine {
+            Engine::Ours(kind) => kind,
+            _ => QpType::Rc,
         };
         let mut endpoint = Self {
             node: Node::new(seed),
             qp: Qp::new(kind, number, engine == Engine::Shared),
-            budget: 64,
+            budget: FULL_BUDGET,
             puts_off: false,
-            behind: false,
+            page_in_time: 0,
+            paged_in_at: None,
+            backlog: Vec::new(),
+            is_behind: false,
             model: None,
-            missing: None,
+            last_nak: None,
         };
         endpoint.bring_up(settings, State::Rts);
         let qp = &endpoint.qp;
@@ -82,6 +103,7 @@ impl Endpoint {
             Engine::CDriver => Some(Box::new(CDriver::new(qp))),
             Engine::Adapter { always_asks } => Some(Box::new(Adapter::new(qp, always_asks))),
         };
+        // The models know nothing of memory that blocks.
         endpoint.node.may_sleep = endpoint.model.is_some();
         endpoint
     }
@@ -91,25 +113,23 @@ impl Endpoint {
         self.model.is_none()
     }
 
-    /// Takes the QP through RESET up to `last`.
+    /// Resets the QP, and takes it through the states up to `last`.
     pub fn bring_up(&mut self, settings: &Changes, last: State) {
         self.enter(State::Reset);
-        let slots = responder_resources(settings.max_dest_rd_atomic.unwrap_or(0));
-        self.node.resources = vec![ResponderResource::default(); slots];
-        for state in [State::Init, State::Rtr, State::Rts]
-            .into_iter()
-            .take(last as usize)
-        {
-            self.qp.modify(
-                &Changes {
-                    state: Some(state),
-                    ..*settings
-                },
-                &mut self.node,
-            );
+        let resources = responder_resources(settings.max_dest_rd_atomic.unwrap_or(0));
+        self.node.resources = vec![ResponderResource::default(); resources];
+        for state in [State::Init, State::Rtr, State::Rts] {
+            if self.qp.state() == last {
+                break;
+            }
+            self.modify(&Changes {
+                state: Some(state),
+                ..*settings
+            });
         }
     }
 
+    /// Changes the QP's state and nothing else.
     pub fn enter(&mut self, state: State) {
         self.modify(&Changes {
             state: Some(state),
@@ -121,7 +141,7 @@ impl Endpoint {
         self.qp.modify(changes, &mut self.node);
         if changes.state == Some(State::Reset) {
             self.node.reset();
-            self.missing = None;
+            self.last_nak = None;
         }
     }
 
@@ -130,129 +150,126 @@ impl Endpoint {
         self.qp.congested(now, &self.node.config);
     }
 
-    /// Hands over packets, each a UDP payload and its ECN mark. Some go together as batches.
-    pub fn receive(&mut self, now: Nanos, batch: &[(Vec<u8>, bool)]) {
-        let packets: Vec<_> = batch
-            .iter()
-            .filter_map(|(bytes, marked)| parse(bytes, *marked))
-            .collect();
+    /// Begins a turn by handing over what has arrived. Some packets go together as batches.
+    pub fn receive(&mut self, now: Nanos, datagrams: &[Datagram]) {
+        if self.paged_in_at.is_some_and(|time| time <= now) {
+            self.paged_in_at = None;
+            self.node.may_sleep = true;
+        }
+        let mut packets = std::mem::take(&mut self.backlog);
+        packets.extend(datagrams.iter().filter_map(Datagram::parse));
         let mut rest = &packets[..];
         while !rest.is_empty() {
-            let longest = 1 + rest
-                .windows(2)
-                .take_while(|pair| continues(&pair[0], &pair[1]))
-                .count();
-            let some = 1 + self.node.random.below(longest as u64) as usize;
-            let count = self.node.random.pick(&[some, longest]);
-            let mut batch = rest[0].clone();
-            for packet in &rest[1..count] {
-                batch.payload.bytes.extend(&packet.payload.bytes);
-                batch.count += 1;
-            }
-            let taken = self.receive_batch(now, &batch);
+            let batch = batches::join_some(rest, &mut self.node.random);
+            let Ok(taken) = self.receive_batch(now, &batch) else {
+                self.backlog = rest.to_vec();
+                return;
+            };
             assert!((1..=batch.count).contains(&taken));
-            self.node.batched[1] += taken - 1;
+            self.node.batched.received += taken - 1;
             rest = &rest[taken as usize..];
         }
     }
 
-    /// Returns how many packets were taken.
-    fn receive_batch(&mut self, now: Nanos, packet: &Packet<Payload>) -> u32 {
+    /// Returns how many packets of the batch were taken, unless the first must wait for a page.
+    fn receive_batch(&mut self, now: Nanos, batch: &Packet<Payload>) -> Result<u32, Blocked> {
         if let Some(model) = &mut self.model {
-            match packet.headers.service {
-                Service::Rc if packet.headers.operation.is_response() => {
-                    model.response(now, packet, &mut self.node)
+            match batch.headers.service {
+                Service::Rc if batch.headers.operation.is_response() => {
+                    model.response(now, batch, &mut self.node);
                 }
-                Service::Rc => model.request(packet, &mut self.node),
+                Service::Rc => model.request(batch, &mut self.node),
                 // No model has congestion control.
                 _ => {}
             }
-            return 1;
+            return Ok(1);
         }
-        let taken = self.qp.receive(now, packet, &mut self.node);
-        taken.unwrap_or_else(|_| {
-            self.node.may_sleep = true;
-            let taken = self.qp.receive(now, packet, &mut self.node);
-            self.node.may_sleep = false;
-            taken.expect("blocked where it may sleep")
-        })
+        let result = self.qp.receive(now, batch, &mut self.node);
+        if result.is_ok() || self.page_in_time > 0 {
+            return result;
+        }
+        self.node.may_sleep = true;
+        let taken = self.qp.receive(now, batch, &mut self.node);
+        self.node.may_sleep = false;
+        Ok(taken.expect("blocked where it may sleep"))
     }
 
-    /// Does one turn of work, and returns when the next is due.
+    /// Ends a turn by sending what is due, and returns when the next turn is.
     pub fn advance(&mut self, now: Nanos) -> Option<Nanos> {
         if let Some(model) = &mut self.model {
             return model.advance(now, &mut self.node);
         }
-        let earlier = self.node.outbox.len();
-        let budget = self.budget.max(if self.behind { 64 } else { 0 });
+        let budget = if self.is_behind {
+            self.budget.max(FULL_BUDGET)
+        } else {
+            self.budget
+        };
+        let first_new = self.node.outbox.len();
         let progress = self.qp.advance(now, budget, &mut self.node);
-        let sent = self.node.outbox[earlier..]
-            .iter()
-            .map(|(headers, _)| headers);
-        let responses = sent.clone().filter(|h| h.operation.is_response());
-        let reads = responses.filter(|h| h.operation.is_middle()).count();
-        let requests = sent.filter(|h| {
-            h.operation.is_send() && h.service != Service::Cnp
-                || h.operation.is_write() && h.extension != Extension::Rdma(Default::default())
-        });
-        // A QP that fails sends the responses that are due, whatever the budget.
-        assert!(reads <= budget as usize || self.qp.state() == State::Error);
-        assert!(requests.count() <= budget as usize);
-        for (headers, _) in self.node.outbox[earlier..]
-            .iter()
-            .filter(|(headers, _)| is_sequence_nak(headers))
-        {
-            let last = self.missing.replace(headers.psn);
-            assert_ne!(last, self.missing, "a missing packet gets one NAK");
-        }
+        self.check_budget(first_new, budget);
+        self.check_naks(first_new);
         assert!(
             !(progress.blocked && self.node.may_sleep),
             "blocked where it may sleep"
         );
-        self.node.may_sleep = progress.blocked;
+        self.plan_next_turn(now, progress)
+    }
+
+    /// When to run the QP again, given what it has left undone.
+    fn plan_next_turn(&mut self, now: Nanos, progress: Progress) -> Option<Nanos> {
+        let is_blocked = progress.blocked || !self.backlog.is_empty();
+        if is_blocked && self.page_in_time > 0 {
+            self.node.may_sleep = false;
+            self.is_behind = true;
+            let paged_in_at = *self.paged_in_at.get_or_insert(now + self.page_in_time);
+            return Some(paged_in_at.min(now + PAGE_POLL));
+        }
+        self.node.may_sleep = is_blocked;
         let flight = self.qp.flight(now);
-        let waits = self.puts_off && flight.packets > flight.burst.max(flight.window / 4);
-        self.behind = progress.more || progress.blocked || (progress.more_requests && !waits);
-        if self.behind {
+        let requests_wait = self.puts_off && flight.packets > flight.burst.max(flight.window / 4);
+        self.is_behind = progress.more || is_blocked || (progress.more_requests && !requests_wait);
+        if self.is_behind {
             return Some(now);
         }
         assert!(
-            progress.deadline.is_none_or(|at| at > now),
+            progress.deadline.is_none_or(|deadline| deadline > now),
             "would spin: {:?}",
             self.qp
         );
         progress.deadline
     }
-}
 
-fn is_sequence_nak(headers: &Headers) -> bool {
-    matches!(headers.extension, Extension::Ack(aeth) if aeth.syndrome == Syndrome::Nak(Nak::Sequence))
-}
-
-fn parse(bytes: &[u8], congested: bool) -> Option<Packet<Payload>> {
-    let parsed = Headers::parse(bytes, bytes.len()).ok()?;
-    let (headers, len) = (parsed.headers, parsed.payload_len);
-    let payload = Payload {
-        bytes: bytes[parsed.headers_len..][..len as usize].to_vec(),
-        ends: headers.operation.ends(),
-    };
-    Some(Packet {
-        headers,
-        count: 1,
-        len,
-        congested,
-        payload,
-    })
-}
-
-/// Whether two packets could be neighbours in a batch.
-fn continues(first: &Packet<Payload>, second: &Packet<Payload>) -> bool {
-    let psn = first.headers.psn.next();
-    (first.headers.operation.is_middle() && !first.headers.ack_request)
-        && (first.len, first.congested) == (second.len, second.congested)
-        && second.headers
-            == Headers {
-                psn,
-                ..first.headers
+    /// Panics if the packets in the outbox from `first` on exceed the budget of either half.
+    fn check_budget(&self, first: usize, budget: u32) {
+        let mut responses = 0;
+        let mut requests = 0;
+        for sent in &self.node.outbox[first..] {
+            let operation = sent.headers.operation;
+            // Neither a CNP nor the empty WRITE that asks for an ACK is charged to the budget.
+            let is_free = sent.headers.service == Service::Cnp
+                || sent.headers.extension == Extension::Rdma(Range::default());
+            if operation.is_response() && operation.is_middle() {
+                responses += 1;
+            } else if (operation.is_send() || operation.is_write()) && !is_free {
+                requests += 1;
             }
+        }
+        // A QP that fails sends the responses that are due, whatever the budget.
+        assert!(responses <= budget || self.qp.state() == State::Error);
+        assert!(requests <= budget);
+    }
+
+    /// Panics if a packet in the outbox from `first` on repeats the last sequence NAK.
+    fn check_naks(&mut self, first: usize) {
+        for sent in &self.node.outbox[first..] {
+            let Extension::Ack(aeth) = sent.headers.extension else {
+                continue;
+            };
+            if aeth.syndrome == Syndrome::Nak(Nak::Sequence) {
+                let missing = Some(sent.headers.psn);
+                assert_ne!(missing, self.last_nak, "a missing packet gets one NAK");
+                self.last_nak = missing;
+            }
+        }
+    }
 }

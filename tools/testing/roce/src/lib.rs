@@ -23,9 +23,9 @@ mod rxe {
     pub(crate) mod abi;
 }
 
-pub use endpoint::{settings, Endpoint, Engine};
+pub use endpoint::{settings, Datagram, Endpoint, Engine};
 pub use link::Link;
-pub use node::{Buffer, Node, Payload, Region, KEY};
+pub use node::{Batched, Buffer, Node, Payload, Region, KEY};
 pub use random::Random;
 pub use workload::Workload;
 pub use world::{Cpu, World};

@@ -29,6 +29,7 @@ pub struct Link {
     pub filter: Option<Filter>,
     /// The headers of every packet offered.
     pub log: Vec<Headers>,
+    /// How many packets the queue has dropped.
     pub overflows: u64,
     /// When the queue will be empty.
     pub idle_at: Nanos,
@@ -37,6 +38,7 @@ pub struct Link {
 /// What becomes of a packet.
 #[derive(Default)]
 pub(crate) struct Fate {
+    /// When each copy arrives. A lost packet has none.
     pub(crate) arrivals: Vec<Nanos>,
     pub(crate) marked: bool,
     pub(crate) dropped_locally: bool,
@@ -51,6 +53,7 @@ impl Link {
         }
     }
 
+    /// A short path that loses each packet with this chance.
     pub fn lossy(loss: f64) -> Self {
         Self {
             loss,
@@ -61,12 +64,15 @@ impl Link {
     /// Drops the first `times` packets that `matches` picks.
     pub fn drop_first(&mut self, mut times: u32, matches: impl Fn(&Headers) -> bool + 'static) {
         self.filter = Some(Box::new(move |headers| {
-            let hit = times > 0 && matches(headers);
-            times -= u32::from(hit);
-            hit
+            let is_dropped = times > 0 && matches(headers);
+            if is_dropped {
+                times -= 1;
+            }
+            is_dropped
         }));
     }
 
+    /// Decides what becomes of a packet of `len` bytes that is sent at `now`.
     pub(crate) fn carry(
         &mut self,
         now: Nanos,
@@ -91,14 +97,19 @@ impl Link {
             self.idle_at = self.idle_at.max(now) + len as u64 * crate::SECOND / self.rate;
             departure = self.idle_at;
         }
-        for _ in 0..1 + u32::from(random.chance(self.duplication)) {
+        let copies = if random.chance(self.duplication) {
+            2
+        } else {
+            1
+        };
+        for _ in 0..copies {
             let delay = if random.chance(self.jumping) {
                 0
             } else {
                 self.delay
             };
-            fate.arrivals
-                .push(departure + delay + random.below(self.jitter));
+            let jitter = random.below(self.jitter);
+            fate.arrivals.push(departure + delay + jitter);
         }
         fate
     }

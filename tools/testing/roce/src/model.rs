@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What the models of other RC implementations have in common. None of it is the transport's.
+//! What the models of other RC implementations have in common. None of it is taken from the
+//! transport, so that a mistake there is not repeated here.
 
 mod placement;
 mod work;
@@ -16,8 +17,10 @@ use roce::{
 
 /// An RC QP of another implementation, for error-free work.
 pub(crate) trait Model {
+    /// Gives its responder a packet.
     fn request(&mut self, packet: &Packet<Payload>, node: &mut Node);
 
+    /// Gives its requester a packet.
     fn response(&mut self, now: Nanos, packet: &Packet<Payload>, node: &mut Node);
 
     /// Sends what is due, and returns the next deadline.
@@ -68,35 +71,52 @@ pub(crate) fn answer(
     aeth: Aeth,
     value: u64,
 ) {
-    let (operation, extension) = match request.extension {
-        Extension::Atomic(..) => (
-            Operation::AtomicAcknowledge,
-            Extension::AtomicAck(aeth, value),
-        ),
-        _ => (Operation::ReadResponseOnly, Extension::Ack(aeth)),
-    };
-    let headers = headers(attributes, operation, request.psn, extension);
+    let mut headers = headers(
+        attributes,
+        Operation::ReadResponseOnly,
+        request.psn,
+        Extension::Ack(aeth),
+    );
+    if let Extension::Atomic(..) = request.extension {
+        headers.operation = Operation::AtomicAcknowledge;
+        headers.extension = Extension::AtomicAck(aeth, value);
+    }
     node.transmit_one(&headers, Source::None).unwrap();
 }
 
-/// Sends all responses to a READ. Unless `starts`, the first is a MIDDLE or LAST one.
+/// How the responses to a READ begin.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Opening {
+    /// With a FIRST or an ONLY, as the specification says.
+    First,
+    /// With a MIDDLE or a LAST, as if earlier ones had just been sent.
+    Middle,
+}
+
+/// Sends all the responses to a READ.
 pub(crate) fn answer_read(
     attributes: &Attributes,
     node: &mut Node,
     psn: Psn,
     range: Range,
     aeth: Aeth,
-    starts: bool,
+    opening: Opening,
 ) {
     let mtu = attributes.mtu;
     let packets = mtu.packets(range.len);
     for number in 0..packets {
-        let ack = Extension::Ack(aeth);
-        let (operation, extension) = match (starts && number == 0, number + 1 == packets) {
-            (true, true) => (Operation::ReadResponseOnly, ack),
-            (true, false) => (Operation::ReadResponseFirst, ack),
-            (false, true) => (Operation::ReadResponseLast, ack),
-            (false, false) => (Operation::ReadResponseMiddle, Extension::None),
+        let is_first = number == 0 && opening == Opening::First;
+        let is_last = number + 1 == packets;
+        let operation = match (is_first, is_last) {
+            (true, true) => Operation::ReadResponseOnly,
+            (true, false) => Operation::ReadResponseFirst,
+            (false, true) => Operation::ReadResponseLast,
+            (false, false) => Operation::ReadResponseMiddle,
+        };
+        let extension = if operation.is_middle() {
+            Extension::None
+        } else {
+            Extension::Ack(aeth)
         };
         let offset = mtu.span(number);
         let source = match mtu.bytes().min(range.len - offset) {

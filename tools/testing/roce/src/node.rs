@@ -6,8 +6,8 @@ mod host;
 
 use crate::Random;
 use roce::{
-    wire::Headers, Access, Atomic, Cause, Config, Count, Event, Fault, Flush, Packet, Range, Reason,
-    Received, Request, ResponderResource, Rkey, SendSlot, Status, WrOpcode, MAX_WINDOW,
+    wire::Headers, Access, Atomic, Cause, Config, Count, Event, Fault, Flush, Local, Packet, Range,
+    Reason, Received, Request, ResponderResource, Rkey, SendSlot, Status, WrOpcode, MAX_WINDOW,
 };
 use std::collections::{HashMap, VecDeque};
 use std::ffi::CStr;
@@ -23,7 +23,7 @@ pub struct Region {
     pub valid: bool,
 }
 
-/// Local memory. For a local request, the key to act on.
+/// Bytes of a node's memory. A request that sends nothing acts on the key alone.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Buffer {
     pub address: u64,
@@ -32,7 +32,7 @@ pub struct Buffer {
 }
 
 impl Buffer {
-    /// The same bytes, as the peer names them.
+    /// A request of the peer's that has these bytes as its remote range.
     pub fn remote(self, opcode: WrOpcode) -> Request {
         Request {
             address: self.address,
@@ -58,8 +58,21 @@ impl Buffer {
 #[derive(Clone, Debug)]
 pub struct Payload {
     pub(crate) bytes: Vec<u8>,
-    /// They end a message.
-    pub(crate) ends: bool,
+    pub(crate) ends_message: bool,
+}
+
+/// A packet that has been sent, and is not yet on its link.
+pub(crate) struct Outgoing {
+    pub(crate) headers: Headers,
+    /// The whole UDP payload.
+    pub(crate) bytes: Vec<u8>,
+}
+
+/// How many packets have followed another in the same batch.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Batched {
+    pub sent: u32,
+    pub received: u32,
 }
 
 struct Posted {
@@ -85,21 +98,23 @@ pub struct Node {
     pub failures: Vec<Cause>,
     pub flushes: Vec<(Range, Flush)>,
     pub neighbour_rechecks: u32,
-    /// How many packets were sent and received in batches of several.
-    pub batched: [u32; 2],
+    pub batched: Batched,
     /// How many out-of-order packets each PSN space holds.
     pub store_limit: usize,
-    /// The chance that a memory access would block, when it may.
+    /// The chance that a memory access finds its page missing, and so would block.
     pub blocking: f64,
     pub watcher: Option<Watcher>,
 
+    /// No access blocks, because the QP is run from a context that may sleep.
     pub(crate) may_sleep: bool,
-    pub(crate) outbox: Vec<(Headers, Vec<u8>)>,
+    pub(crate) outbox: Vec<Outgoing>,
     pub(crate) resources: Vec<ResponderResource>,
     sends: Vec<Posted>,
     fetched: u32,
     receives: VecDeque<Result<Buffer, Fault>>,
+    /// The receive that has been taken and has not completed.
     receive: Option<Result<Buffer, Fault>>,
+    /// The out-of-order packets of each PSN space.
     spaces: [Vec<Packet<Payload>>; 2],
     counts: HashMap<&'static CStr, u64>,
     pub(crate) random: Random,
@@ -140,15 +155,20 @@ impl Node {
     pub fn register(&mut self, buffer: Buffer, access: Access) -> Buffer {
         let key = KEY + self.regions.len() as u32;
         let bytes = buffer.address..buffer.address + u64::from(buffer.len);
-        self.regions.insert(
-            key,
-            Region {
-                bytes,
-                access,
-                valid: true,
-            },
-        );
+        let region = Region {
+            bytes,
+            access,
+            valid: true,
+        };
+        self.regions.insert(key, region);
         Buffer { key, ..buffer }
+    }
+
+    /// Gives `buffer` a key that is not valid until a request registers it.
+    pub(crate) fn reserve_key(&mut self, buffer: Buffer) -> Buffer {
+        let buffer = self.register(buffer, Access(0));
+        self.regions.get_mut(&buffer.key).unwrap().valid = false;
+        buffer
     }
 
     pub fn contents(&self, buffer: Buffer) -> &[u8] {
@@ -159,6 +179,7 @@ impl Node {
         self.push(Ok(request), buffer);
     }
 
+    /// Posts a send request that meets `fault` when it is fetched.
     pub fn post_malformed(&mut self, fault: Fault) {
         self.push(Err(fault), Buffer::default());
     }
@@ -186,6 +207,7 @@ impl Node {
         self.receives.len() + usize::from(self.receive.is_some())
     }
 
+    /// How many out-of-order packets it holds.
     pub fn kept(&self) -> usize {
         self.spaces.iter().map(Vec::len).sum()
     }
@@ -196,10 +218,14 @@ impl Node {
 
     /// Every counter that is not zero.
     pub fn counters(&self) -> Vec<(&'static CStr, u64)> {
-        let all = Count::ALL
-            .iter()
-            .map(|&count| (count.name(), self.counted(count)));
-        all.filter(|&(_, value)| value > 0).collect()
+        let mut counters = Vec::new();
+        for &count in Count::ALL {
+            let value = self.counted(count);
+            if value > 0 {
+                counters.push((count.name(), value));
+            }
+        }
+        counters
     }
 
     /// Discards all work, as the driver does on RESET.
@@ -208,7 +234,8 @@ impl Node {
         self.sends.clear();
         self.sent.clear();
         self.receives.clear();
-        (self.fetched, self.receive) = (0, None);
+        self.fetched = 0;
+        self.receive = None;
     }
 
     fn outstanding_request(&mut self, index: u32) -> &mut Posted {
@@ -220,13 +247,17 @@ impl Node {
         &mut self.sends[index as usize]
     }
 
-    fn pause(&mut self) -> Result<(), Fault> {
-        let blocks = !self.may_sleep && self.random.chance(self.blocking);
-        (!blocks).then_some(()).ok_or(Fault::WOULD_BLOCK)
+    /// Fails with [`Fault::WOULD_BLOCK`] as often as [`Node::blocking`] says.
+    fn maybe_block(&mut self) -> Result<(), Fault> {
+        if !self.may_sleep && self.random.chance(self.blocking) {
+            return Err(Fault::WOULD_BLOCK);
+        }
+        Ok(())
     }
 
+    /// The bytes of `range`, if its key allows `access` to them.
     fn reach(&mut self, range: Range, access: Access) -> Result<&mut [u8], Fault> {
-        self.pause()?;
+        self.maybe_block()?;
         let fault = |reason| Fault::new(reason, range.rkey.0);
         let region = self
             .regions
@@ -245,10 +276,11 @@ impl Node {
         }
     }
 
+    /// Copies `bytes` into a local buffer at `offset`.
     fn fill(&mut self, buffer: Buffer, offset: u32, bytes: &[u8]) -> Result<(), Fault> {
         let range = buffer.part(offset, bytes.len() as u32);
-        self.reach(range, Access(0))
-            .map(|to| to.copy_from_slice(bytes))
+        self.reach(range, Access(0))?.copy_from_slice(bytes);
+        Ok(())
     }
 
     fn current_receive(&self) -> Buffer {
@@ -259,14 +291,14 @@ impl Node {
 
     fn word(&mut self, word: Range, access: Access) -> Result<&mut [u8; 8], Fault> {
         assert_eq!(word.address % 8, 0);
-        Ok(self
-            .reach(word, access)?
-            .try_into()
-            .expect("a word has eight bytes"))
+        let bytes = self.reach(word, access)?;
+        Ok(bytes.try_into().expect("a word has eight bytes"))
     }
 
-    fn set_valid(&mut self, key: u32, valid: bool) -> Result<(), Fault> {
-        self.pause()?;
+    /// Registers `key` for [`Local::Register`] or [`Local::Bind`], or else invalidates it.
+    fn change_key(&mut self, key: u32, change: Local) -> Result<(), Fault> {
+        let valid = change != Local::Invalidate;
+        self.maybe_block()?;
         let region = self
             .regions
             .get_mut(&key)

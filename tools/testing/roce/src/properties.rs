@@ -24,7 +24,7 @@ impl Input<'_> {
     }
 
     fn word(&mut self) -> u32 {
-        u32::from_le_bytes([(); 4].map(|()| self.byte()))
+        u32::from_le_bytes([self.byte(), self.byte(), self.byte(), self.byte()])
     }
 
     fn pick<T: Copy>(&mut self, choices: &[T]) -> T {

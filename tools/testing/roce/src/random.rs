@@ -14,10 +14,12 @@ impl Random {
         z ^ (z >> 31)
     }
 
+    /// A number less than `limit`, or 0 if that is 0.
     pub fn below(&mut self, limit: u64) -> u64 {
         self.word() % limit.max(1)
     }
 
+    /// Returns true with this probability.
     pub fn chance(&mut self, probability: f64) -> bool {
         probability > 0.0 && (self.word() as f64) < probability * u64::MAX as f64
     }

@@ -2,191 +2,271 @@
 
 //! A random mix of every RC opcode, and what it must leave behind.
 
-use crate::{node::apply, Buffer, Node, Random, World};
+use crate::node::apply;
+use crate::{Buffer, Node, Random, World};
 use roce::{Access, Atomic, Flush, ImmOrInv, Local, Received, Request, Rkey, Status, WrOpcode};
+
+/// What a buffer must hold in the end.
+#[derive(Clone)]
+struct Expected {
+    buffer: Buffer,
+    bytes: Vec<u8>,
+}
+
+/// A send request and its local buffer.
+struct Posting {
+    request: Request,
+    buffer: Buffer,
+}
+
+/// What it takes to make up a request.
+struct Sides<'a> {
+    requester: &'a mut Node,
+    responder: &'a mut Node,
+    random: &'a mut Random,
+}
 
 /// The requests that one endpoint has posted, as they would turn out if run one at a time.
 pub struct Workload {
     requester: usize,
-    /// What buffers of the requester and of the responder hold in the end.
-    contents: [Vec<(Buffer, Vec<u8>)>; 2],
+    at_requester: Vec<Expected>,
+    at_responder: Vec<Expected>,
+    /// The receive completions that the responder must get.
     deliveries: Vec<Received>,
     /// The responder's receives, for the caller to post when it likes.
     pub receives: Vec<Buffer>,
     flushes: usize,
     /// Every atomic opcode acts on this one word, so any repeat or reordering shows.
     word: Buffer,
+    /// What the word holds after the requests so far.
     value: u64,
-    /// An ATOMIC WRITE needs no fence to wait for a READ.
+    /// The requester keeps an ATOMIC WRITE behind a READ even without a fence.
     orders_atomic_writes: bool,
 }
 
 impl Workload {
     /// Posts at least `count` requests on endpoint `requester`.
     pub fn post(world: &mut World, requester: usize, count: usize) -> Self {
-        let mtu = world.ends[requester].qp.attributes().mtu.bytes();
-        let orders_atomic_writes = world.ends[requester].is_ours();
-        let (even, odd) = world.ends.split_at_mut(requester | 1);
-        let mut nodes = [&mut even[requester & !1].node, &mut odd[0].node];
-        nodes.rotate_left(requester & 1);
-        let [ours, theirs] = nodes;
+        let pair = requester.min(World::peer(requester));
+        let [ours, theirs] = match &mut world.ends[pair..pair + 2] {
+            [even, odd] if requester == pair => [even, odd],
+            [even, odd] => [odd, even],
+            _ => unreachable!("a connection has two ends"),
+        };
+        let mtu = ours.qp.attributes().mtu.bytes();
         let mut workload = Self {
             requester,
-            contents: [vec![], vec![]],
+            at_requester: vec![],
+            at_responder: vec![],
             deliveries: vec![],
             receives: vec![],
             flushes: 0,
-            word: theirs.zeroed(8),
+            word: theirs.node.zeroed(8),
             value: 0,
-            orders_atomic_writes,
+            orders_atomic_writes: ours.is_ours(),
+        };
+        let mut sides = Sides {
+            requester: &mut ours.node,
+            responder: &mut theirs.node,
+            random: &mut world.random,
         };
         for _ in 0..count {
-            workload.post_one(ours, theirs, mtu, &mut world.random);
+            workload.post_one(&mut sides, mtu);
         }
-        workload.contents[1].push((workload.word, workload.value.to_ne_bytes().to_vec()));
+        workload.at_responder.push(Expected {
+            buffer: workload.word,
+            bytes: workload.value.to_ne_bytes().to_vec(),
+        });
         workload
     }
 
-    fn post_one(&mut self, ours: &mut Node, theirs: &mut Node, mtu: u32, random: &mut Random) {
-        let longest = (700 * mtu).min(1 << 20);
-        let most = if random.chance(0.03) {
-            longest
-        } else {
-            (20 * mtu).min(longest)
+    fn post_one(&mut self, sides: &mut Sides<'_>, mtu: u32) {
+        let len = any_len(sides.random, mtu);
+        let data = sides.random.bytes(len as usize);
+        let immediate = sides.random.word() as u32;
+        let fence = sides.random.chance(0.05);
+        let Posting {
+            mut request,
+            buffer,
+        } = match sides.random.below(12) {
+            0..=2 => self.send(sides, data, immediate),
+            3..=5 => self.write(sides, data, immediate),
+            6..=7 => self.read(sides, data),
+            8 => self.atomic(sides),
+            9 => self.atomic_write(sides, immediate.into()),
+            10 => self.flush(sides),
+            _ => {
+                self.post_through_own_key(sides, data);
+                return;
+            }
         };
-        let (tiny, any) = (random.below(8) as u32, random.below(most.into()) as u32);
-        let len = random.pick(&[tiny, mtu - 1, mtu, mtu + 1, 2 * mtu, any, any]);
-        let data = random.bytes(len as usize);
-        let immediate = random.word() as u32;
-        let mut fence = random.chance(0.05);
-        let (mut request, buffer) = match random.below(12) {
-            0..=2 => {
-                let imm_or_inv = match random.below(3) {
-                    0 => ImmOrInv::None,
-                    1 => ImmOrInv::Immediate(immediate),
-                    _ => ImmOrInv::Invalidate(Rkey(theirs.register(self.word, Access(0)).key)),
-                };
-                let target = theirs.zeroed(len);
-                self.receives.push(target);
-                self.contents[1].push((target, data.clone()));
-                (
-                    Request::new(WrOpcode::Send(imm_or_inv), len),
-                    ours.allocate(&data),
-                )
-            }
-            3..=5 => {
-                let immediate = random.chance(0.3).then_some(immediate);
-                let target = theirs.zeroed(len);
-                self.receives.extend(immediate.map(|_| Buffer::default()));
-                self.contents[1].push((target, data.clone()));
-                (
-                    target.remote(WrOpcode::Write(immediate)),
-                    ours.allocate(&data),
-                )
-            }
-            6..=7 => {
-                // Reading what the last SEND or WRITE wrote shows that it went first.
-                let written = self.contents[1]
-                    .last()
-                    .filter(|_| random.chance(0.5))
-                    .cloned();
-                let (source, data) = written.unwrap_or_else(|| (theirs.allocate(&data), data));
-                let target = ours.zeroed(source.len);
-                self.contents[0].push((target, data));
-                (source.remote(WrOpcode::Read), target)
-            }
-            8 => {
-                let (compare, swap) = (self.value + random.below(2), random.word() >> 8);
-                let atomic =
-                    random.pick(&[Atomic::CompareSwap { compare, swap }, Atomic::FetchAdd(3)]);
-                let target = ours.zeroed(8);
-                self.contents[0].push((target, self.value.to_ne_bytes().to_vec()));
-                self.value = apply(atomic, self.value);
-                (self.word.remote(WrOpcode::Atomic(atomic)), target)
-            }
-            9 => {
-                if random.chance(0.5) {
-                    let target = ours.zeroed(8);
-                    self.contents[0].push((target, self.value.to_ne_bytes().to_vec()));
-                    ours.post(self.word.remote(WrOpcode::Read), target);
-                    fence |= !self.orders_atomic_writes;
-                }
-                self.value = immediate.into();
-                (
-                    self.word
-                        .remote(WrOpcode::AtomicWrite(self.value.to_ne_bytes())),
-                    Buffer::default(),
-                )
-            }
-            10 => {
-                self.flushes += 1;
-                let flush = Flush::new(1 + random.below(3) as u8, random.below(2) as u8);
-                (
-                    self.word.remote(WrOpcode::Flush(flush.expect("valid"))),
-                    Buffer::default(),
-                )
-            }
-            _ => return self.post_through_own_key(ours, theirs, data),
-        };
-        request.fence = fence;
-        request.solicited = random.chance(0.3);
-        request.ack_optional = random.chance(0.7);
+        request.fence |= fence;
+        request.solicited = sides.random.chance(0.3);
+        request.ack_optional = sides.random.chance(0.7);
+        self.expect_delivery(&request);
+        sides.requester.post(request, buffer);
+    }
+
+    /// Notes the receive completion that `request` causes, if any.
+    fn expect_delivery(&mut self, request: &Request) {
         let imm_or_inv = match request.opcode {
-            WrOpcode::Send(imm_or_inv) => Some(imm_or_inv),
-            WrOpcode::Write(immediate) => immediate.map(ImmOrInv::Immediate),
-            _ => None,
+            WrOpcode::Send(imm_or_inv) => imm_or_inv,
+            WrOpcode::Write(Some(immediate)) => ImmOrInv::Immediate(immediate),
+            _ => return,
         };
-        self.deliveries
-            .extend(imm_or_inv.map(|imm_or_inv| Received {
-                len,
-                is_write: matches!(request.opcode, WrOpcode::Write(_)),
-                imm_or_inv,
-                solicited: request.solicited,
-                source: World::number(self.requester),
-            }));
-        ours.post(request, buffer);
+        self.deliveries.push(Received {
+            len: request.len,
+            is_write: matches!(request.opcode, WrOpcode::Write(_)),
+            imm_or_inv,
+            solicited: request.solicited,
+            source: World::number(self.requester),
+        });
+    }
+
+    /// An empty buffer of the responder's that must hold `bytes` in the end.
+    fn responder_target(&mut self, sides: &mut Sides<'_>, bytes: Vec<u8>) -> Buffer {
+        let buffer = sides.responder.zeroed(bytes.len() as u32);
+        self.at_responder.push(Expected { buffer, bytes });
+        buffer
+    }
+
+    /// An empty buffer of the requester's that must hold `bytes` in the end.
+    fn requester_target(&mut self, sides: &mut Sides<'_>, bytes: Vec<u8>) -> Buffer {
+        let buffer = sides.requester.zeroed(bytes.len() as u32);
+        self.at_requester.push(Expected { buffer, bytes });
+        buffer
+    }
+
+    fn send(&mut self, sides: &mut Sides<'_>, data: Vec<u8>, immediate: u32) -> Posting {
+        let imm_or_inv = match sides.random.below(3) {
+            0 => ImmOrInv::None,
+            1 => ImmOrInv::Immediate(immediate),
+            _ => ImmOrInv::Invalidate(Rkey(sides.responder.register(self.word, Access(0)).key)),
+        };
+        let buffer = sides.requester.allocate(&data);
+        let target = self.responder_target(sides, data);
+        self.receives.push(target);
+        let request = Request::new(WrOpcode::Send(imm_or_inv), buffer.len);
+        Posting { request, buffer }
+    }
+
+    fn write(&mut self, sides: &mut Sides<'_>, data: Vec<u8>, immediate: u32) -> Posting {
+        let immediate = sides.random.chance(0.3).then_some(immediate);
+        if immediate.is_some() {
+            self.receives.push(Buffer::default());
+        }
+        let buffer = sides.requester.allocate(&data);
+        let target = self.responder_target(sides, data);
+        let request = target.remote(WrOpcode::Write(immediate));
+        Posting { request, buffer }
+    }
+
+    fn read(&mut self, sides: &mut Sides<'_>, data: Vec<u8>) -> Posting {
+        let source = match self.at_responder.last() {
+            // Reading what the last SEND or WRITE wrote shows that it went first.
+            Some(written) if sides.random.chance(0.5) => written.clone(),
+            _ => Expected {
+                buffer: sides.responder.allocate(&data),
+                bytes: data,
+            },
+        };
+        Posting {
+            request: source.buffer.remote(WrOpcode::Read),
+            buffer: self.requester_target(sides, source.bytes),
+        }
+    }
+
+    fn atomic(&mut self, sides: &mut Sides<'_>) -> Posting {
+        let compare_swap = Atomic::CompareSwap {
+            // Half of them find the value that they expect.
+            compare: self.value + sides.random.below(2),
+            swap: sides.random.word() >> 8,
+        };
+        let atomic = sides.random.pick(&[compare_swap, Atomic::FetchAdd(3)]);
+        let buffer = self.requester_target(sides, self.value.to_ne_bytes().to_vec());
+        self.value = apply(atomic, self.value);
+        let request = self.word.remote(WrOpcode::Atomic(atomic));
+        Posting { request, buffer }
+    }
+
+    /// Half the time this first posts a READ of the word, which must not see the new `value`.
+    fn atomic_write(&mut self, sides: &mut Sides<'_>, value: u64) -> Posting {
+        let mut request = self.word.remote(WrOpcode::AtomicWrite(value.to_ne_bytes()));
+        if sides.random.chance(0.5) {
+            let target = self.requester_target(sides, self.value.to_ne_bytes().to_vec());
+            sides
+                .requester
+                .post(self.word.remote(WrOpcode::Read), target);
+            request.fence = !self.orders_atomic_writes;
+        }
+        self.value = value;
+        let buffer = Buffer::default();
+        Posting { request, buffer }
+    }
+
+    fn flush(&mut self, sides: &mut Sides<'_>) -> Posting {
+        self.flushes += 1;
+        let placement = 1 + sides.random.below(3) as u8;
+        let level = sides.random.below(2) as u8;
+        let flush = Flush::new(placement, level).expect("neither is reserved");
+        Posting {
+            request: self.word.remote(WrOpcode::Flush(flush)),
+            buffer: Buffer::default(),
+        }
     }
 
     /// Registers a key, writes from it and invalidates it, which must not break a retransmission.
-    fn post_through_own_key(&mut self, ours: &mut Node, theirs: &mut Node, data: Vec<u8>) {
-        let source = ours.allocate(&data);
-        let source = ours.register(source, Access(0));
-        ours.regions
-            .entry(source.key)
-            .and_modify(|region| region.valid = false);
-        let target = theirs.zeroed(source.len);
-        self.contents[1].push((target, data));
-        ours.post(Request::new(WrOpcode::Local(Local::Register), 0), source);
-        ours.post(target.remote(WrOpcode::Write(None)), source);
-        ours.post(Request::new(WrOpcode::Local(Local::Invalidate), 0), source);
+    fn post_through_own_key(&mut self, sides: &mut Sides<'_>, data: Vec<u8>) {
+        let source = sides.requester.allocate(&data);
+        let source = sides.requester.reserve_key(source);
+        let target = self.responder_target(sides, data);
+        let requests = [
+            Request::new(WrOpcode::Local(Local::Register), 0),
+            target.remote(WrOpcode::Write(None)),
+            Request::new(WrOpcode::Local(Local::Invalidate), 0),
+        ];
+        for request in requests {
+            sides.requester.post(request, source);
+        }
     }
 
     /// Panics unless everything has happened, exactly once and in order.
     pub fn verify(&self, world: &World) {
-        let nodes = [self.requester, self.requester ^ 1].map(|end| &world.ends[end].node);
-        let succeeded = nodes[0]
-            .sent
-            .iter()
-            .all(|&status| status == Status::Success);
-        assert!(
-            succeeded && nodes[0].outstanding() == 0,
-            "{}",
-            world.describe()
-        );
-        for (node, contents) in nodes.iter().zip(&self.contents) {
-            assert_eq!(node.kept(), 0);
-            assert_eq!(node.failures, []);
-            for (buffer, data) in contents {
-                assert!(node.contents(*buffer) == data, "wrong bytes in {buffer:?}");
-            }
-        }
+        let requester = &world.ends[self.requester].node;
+        let responder = &world.ends[World::peer(self.requester)].node;
+        let has_succeeded = requester.outstanding() == 0
+            && requester
+                .sent
+                .iter()
+                .all(|&status| status == Status::Success);
+        assert!(has_succeeded, "{}", world.describe());
+        verify_node(requester, &self.at_requester);
+        verify_node(responder, &self.at_responder);
         let deliveries: Vec<_> = self.deliveries.iter().copied().map(Ok).collect();
-        assert_eq!(nodes[1].received, deliveries);
-        assert_eq!(nodes[1].flushes.len(), self.flushes);
+        assert_eq!(responder.received, deliveries);
+        assert_eq!(responder.flushes.len(), self.flushes);
         for received in &self.deliveries {
             if let ImmOrInv::Invalidate(rkey) = received.imm_or_inv {
-                assert!(!nodes[1].regions[&rkey.0].valid);
+                assert!(!responder.regions[&rkey.0].valid);
             }
         }
+    }
+}
+
+/// A length for a message: often one at the edge of a packet, and now and then over a window.
+fn any_len(random: &mut Random, mtu: u32) -> u32 {
+    let most_packets = if random.chance(0.03) { 700 } else { 20 };
+    let most = (most_packets * mtu).min(1 << 20);
+    let tiny = random.below(8) as u32;
+    let any = random.below(most.into()) as u32;
+    random.pick(&[tiny, mtu - 1, mtu, mtu + 1, 2 * mtu, any, any])
+}
+
+/// Panics unless `node` has not failed, keeps no packet, and holds the expected bytes.
+fn verify_node(node: &Node, expected: &[Expected]) {
+    assert_eq!(node.kept(), 0);
+    assert_eq!(node.failures, []);
+    for Expected { buffer, bytes } in expected {
+        assert!(node.contents(*buffer) == bytes, "wrong bytes in {buffer:?}");
     }
 }

@@ -2,37 +2,60 @@
 
 //! Endpoints, links and a clock.
 
-use crate::{settings, Endpoint, Engine, Link, Random, SECOND};
+use crate::{settings, Datagram, Endpoint, Engine, Link, Random, SECOND};
 use roce::{Changes, Nanos, QpType, Qpn};
-use std::{cmp::Reverse, collections::BinaryHeap};
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::fmt::Write;
 
-/// The most packets that an endpoint receives before it advances.
-const BATCH: usize = 64;
+/// The most packets that an endpoint receives in one turn.
+const TURN_PACKETS: usize = 64;
 
 /// What work costs on the one processor that all endpoints share.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Cpu {
-    /// To run an endpoint at all.
+    /// The time to run an endpoint at all.
     pub turn: Nanos,
-    /// To send or to receive a packet.
+    /// The time to send or to receive a packet.
     pub packet: Nanos,
 }
 
-/// When it arrives, its place in the order of sending, whether it is marked, and its bytes.
-type Arrival = Reverse<(Nanos, u64, bool, Vec<u8>)>;
+/// A packet on its way. They are ordered by the time of arrival, and then as they were sent.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Arrival {
+    time: Nanos,
+    sequence: u64,
+    datagram: Datagram,
+}
 
+/// What the world knows of an endpoint.
 #[derive(Default)]
 struct Port {
-    inbox: BinaryHeap<Arrival>,
+    inbox: BinaryHeap<Reverse<Arrival>>,
+    /// When the endpoint wants a turn, even if no packet comes.
     wake: Option<Nanos>,
-    /// How many requests the last doorbell covered.
-    rung: usize,
+    /// How many send requests had been posted at the last doorbell.
+    posted: usize,
 }
 
 impl Port {
+    fn next_arrival(&self) -> Option<Nanos> {
+        self.inbox.peek().map(|Reverse(arrival)| arrival.time)
+    }
+
+    /// When the endpoint's next turn is.
     fn due(&self) -> Option<Nanos> {
-        let arrival = self.inbox.peek().map(|Reverse((at, ..))| *at);
-        arrival.into_iter().chain(self.wake).min()
+        self.next_arrival().into_iter().chain(self.wake).min()
+    }
+
+    /// Takes one turn's worth of the packets that have arrived by `now`.
+    fn take_arrived(&mut self, now: Nanos) -> Vec<Datagram> {
+        let mut arrived = Vec::new();
+        while arrived.len() < TURN_PACKETS && self.next_arrival().is_some_and(|time| time <= now) {
+            let Reverse(arrival) = self.inbox.pop().expect("one was there");
+            arrived.push(arrival.datagram);
+        }
+        arrived
     }
 }
 
@@ -47,6 +70,7 @@ pub struct World {
     pub cpu: Cpu,
     pub random: Random,
     ports: Vec<Port>,
+    /// How many packets have been put on their way.
     sequence: u64,
 }
 
@@ -77,58 +101,62 @@ impl World {
         Qpn::new(0x10 + end as u32)
     }
 
+    /// The endpoint at the other end of a connection.
+    pub fn peer(end: usize) -> usize {
+        end ^ 1
+    }
+
+    /// Adds two endpoints that are connected to each other.
     pub fn connect(&mut self, engines: [Engine; 2], settings: &Changes) {
         for engine in engines {
             let end = self.ends.len();
             let settings = Changes {
-                peer: Some(Self::number(end ^ 1)),
+                peer: Some(Self::number(Self::peer(end))),
                 ..*settings
             };
-            let seed = self.random.word();
-            self.ends
-                .push(Endpoint::new(engine, Self::number(end), &settings, seed));
+            let endpoint = Endpoint::new(engine, Self::number(end), &settings, self.random.word());
+            self.ends.push(endpoint);
             self.ports.push(Port::default());
         }
     }
 
-    /// Makes an endpoint advance, as after a verb. Posting a send does so by itself.
+    /// Gives an endpoint a turn at once, as after a verb. Posting a send does so by itself.
     pub fn kick(&mut self, end: usize) {
         self.ports[end].wake = Some(self.now);
     }
 
-    /// Runs the endpoint that is due first, unless none is by `limit`.
+    /// Runs the endpoint that is due first. Returns false if none is due by `limit`.
     pub fn step(&mut self, limit: Nanos) -> bool {
-        for (port, end) in self.ports.iter_mut().zip(&self.ends) {
-            let posted = end.node.sent.len() + end.node.outstanding();
-            if std::mem::replace(&mut port.rung, posted) != posted {
-                port.wake = Some(port.wake.map_or(self.now, |at| at.min(self.now)));
-            }
-        }
-        let due = (0..self.ends.len()).filter_map(|end| Some((self.ports[end].due()?, end)));
-        let Some((at, end)) = due.min().filter(|&(at, _)| at.max(self.now) <= limit) else {
+        self.ring_doorbells();
+        let turns = (0..self.ends.len()).filter_map(|end| Some((self.ports[end].due()?, end)));
+        let Some((due, end)) = turns.min() else {
             return false;
         };
-        self.now = self.now.max(at) + self.cpu.turn;
-        let (port, start) = (&mut self.ports[end], self.now);
-        let mut batch = Vec::new();
-        for _ in 0..BATCH {
-            if port
-                .inbox
-                .peek()
-                .is_none_or(|Reverse((at, ..))| *at > start)
-            {
-                break;
-            }
-            let Reverse((_, _, marked, bytes)) = port.inbox.pop().expect("one was there");
-            batch.push((bytes, marked));
-            self.now += self.cpu.packet;
+        if self.now.max(due) > limit {
+            return false;
         }
-        self.ends[end].receive(start, &batch);
+        let start = self.now.max(due) + self.cpu.turn;
+        let port = &mut self.ports[end];
+        let arrived = port.take_arrived(start);
+        self.now = start + self.cpu.packet * arrived.len() as u64;
+        self.ends[end].receive(start, &arrived);
         port.wake = self.ends[end].advance(self.now);
         self.dispatch(end);
         true
     }
 
+    /// Wakes each endpoint on which a send has been posted since the last step.
+    fn ring_doorbells(&mut self) {
+        for (port, end) in self.ports.iter_mut().zip(&self.ends) {
+            let posted = end.node.sent.len() + end.node.outstanding();
+            if port.posted != posted {
+                port.posted = posted;
+                port.wake = Some(port.wake.map_or(self.now, |wake| wake.min(self.now)));
+            }
+        }
+    }
+
+    /// Puts what an endpoint has sent on its link.
     fn dispatch(&mut self, end: usize) {
         let link = if end % 2 == 0 {
             &mut self.forward
@@ -136,14 +164,20 @@ impl World {
             &mut self.backward
         };
         let mut dropped_locally = false;
-        for (headers, bytes) in self.ends[end].node.outbox.drain(..) {
+        for sent in self.ends[end].node.outbox.drain(..) {
             self.now += self.cpu.packet;
-            let fate = link.carry(self.now, &headers, bytes.len(), &mut self.random);
+            let fate = link.carry(self.now, &sent.headers, sent.bytes.len(), &mut self.random);
             dropped_locally |= fate.dropped_locally;
-            for at in fate.arrivals {
+            for time in fate.arrivals {
                 self.sequence += 1;
-                let arrival = Reverse((at, self.sequence, fate.marked, bytes.clone()));
-                self.ports[end ^ 1].inbox.push(arrival);
+                self.ports[Self::peer(end)].inbox.push(Reverse(Arrival {
+                    time,
+                    sequence: self.sequence,
+                    datagram: Datagram {
+                        bytes: sent.bytes.clone(),
+                        is_marked: fate.marked,
+                    },
+                }));
             }
         }
         if dropped_locally {
@@ -166,45 +200,35 @@ impl World {
     pub fn complete(&mut self) -> Nanos {
         let start = self.now;
         while self.ends.iter().any(|end| end.node.outstanding() > 0) {
-            assert!(
-                self.step(start + 600 * SECOND),
-                "stuck: {}",
-                self.describe()
-            );
+            let has_run = self.step(start + 600 * SECOND);
+            assert!(has_run, "stuck: {}", self.describe());
         }
         self.now - start
     }
 
-    /// Runs until every send has completed, and then until no packet or timer is left.
+    /// As [`World::complete`], and then runs on until no packet or timer is left.
     pub fn finish(&mut self) -> Nanos {
         let time = self.complete();
         let limit = self.now + 10 * SECOND;
         while self.step(limit) {}
-        assert!(
-            self.ports.iter().all(|port| port.due().is_none()),
-            "never idle"
-        );
+        let is_idle = self.ports.iter().all(|port| port.due().is_none());
+        assert!(is_idle, "never idle");
         time
     }
 
+    /// The state of each endpoint and the last packets on each link, for a test that fails.
     pub fn describe(&self) -> String {
-        let describe = |Endpoint { node, qp, .. }: &Endpoint| {
-            let (done, counters) = (node.sent.len(), node.counters());
-            format!("\n{done} done, {:?}\n{counters:?}\n{qp:?}\n", node.failures)
-        };
-        let latest = |link: &Link| {
-            let packets = link.log.iter().rev().take(12).rev();
-            format!(
-                "{:?}\n",
-                packets
-                    .map(|h| (h.operation, h.psn.get()))
-                    .collect::<Vec<_>>()
-            )
-        };
-        self.ends
-            .iter()
-            .map(describe)
-            .chain([&self.forward, &self.backward].map(latest))
-            .collect()
+        let mut text = String::new();
+        for Endpoint { node, qp, .. } in &self.ends {
+            writeln!(text, "\n{} done, {:?}", node.sent.len(), node.failures).unwrap();
+            writeln!(text, "{:?}\n{qp:?}", node.counters()).unwrap();
+        }
+        for link in [&self.forward, &self.backward] {
+            for headers in &link.log[link.log.len().saturating_sub(12)..] {
+                write!(text, "{:?} {}, ", headers.operation, headers.psn.get()).unwrap();
+            }
+            text.push('\n');
+        }
+        text
     }
 }

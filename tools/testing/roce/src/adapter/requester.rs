@@ -21,6 +21,7 @@ pub(super) struct Requester {
     begun: u32,
     /// How many messages have completed.
     msn: u32,
+    /// The oldest PSN that has not been answered.
     oldest: Psn,
     /// The first PSN that has never been sent.
     unsent: Psn,
@@ -32,7 +33,7 @@ pub(super) struct Requester {
 }
 
 /// Habit: no ACK stands in for the response to an ATOMIC WRITE or a FLUSH either.
-fn is_answered(work: &Work) -> bool {
+fn has_response(work: &Work) -> bool {
     work.fetches()
         || matches!(
             work.request.opcode,
@@ -59,17 +60,18 @@ impl Requester {
     }
 
     pub(super) fn receive(&mut self, now: Nanos, packet: &Packet<Payload>, node: &mut Node) {
-        let (headers, psn) = (&packet.headers, packet.headers.psn);
+        let headers = &packet.headers;
+        let psn = headers.psn;
         if psn.since(self.oldest) >= self.unsent.since(self.oldest) {
             return;
         }
-        let syndrome = match headers.extension {
-            Extension::Ack(aeth) | Extension::AtomicAck(aeth, _) => {
-                self.check_msn(headers, aeth);
-                Some(aeth.syndrome).filter(|_| headers.operation == Operation::Acknowledge)
+        let mut syndrome = None;
+        if let Extension::Ack(aeth) | Extension::AtomicAck(aeth, _) = headers.extension {
+            self.check_msn(headers, aeth);
+            if headers.operation == Operation::Acknowledge {
+                syndrome = Some(aeth.syndrome);
             }
-            _ => None,
-        };
+        }
         let accepted = matches!(syndrome, Some(Syndrome::Ack(_)));
         let in_order = self.acknowledge(if accepted { psn.next() } else { psn }, node);
         match syndrome {
@@ -79,7 +81,8 @@ impl Requester {
                 self.retry(node);
             }
             _ if !in_order => {
-                if !std::mem::replace(&mut self.awaits_response, true) {
+                if !self.awaits_response {
+                    self.awaits_response = true;
                     node.count(Count::MissingResponse);
                     self.retry(node);
                 }
@@ -90,7 +93,8 @@ impl Requester {
         }
     }
 
-    /// Habit: it completes requests by the MSN, which must count the messages up to the PSN (C9-148).
+    /// Habit: it completes requests by the MSN, so that must count just the messages up to the
+    /// PSN (C9-148).
     fn check_msn(&self, headers: &Headers, aeth: Aeth) {
         let mut messages = self.work.iter().filter(|work| work.packets > 0).zip(0..);
         let (work, before) = messages
@@ -100,7 +104,7 @@ impl Requester {
             && (work.fetches() || headers.psn.next() == work.end());
         let due = self.msn + before + u32::from(complete);
         assert!(aeth.msn <= due, "{headers:?} runs ahead of MSN {due}");
-        // A responder need not remember an ATOMIC WRITE or a FLUSH that it may have to answer again.
+        // A responder need not remember the MSN of an ATOMIC WRITE or a FLUSH.
         let exact = work.fetches() || headers.operation == Operation::Acknowledge;
         assert!(aeth.msn == due || !exact, "{headers:?} lags MSN {due}");
     }
@@ -108,7 +112,7 @@ impl Requester {
     /// Takes all before `upto` as executed. Returns false if a response is missing from that.
     fn acknowledge(&mut self, upto: Psn, node: &mut Node) -> bool {
         while self.oldest != upto {
-            if is_answered(&self.work[0]) {
+            if has_response(&self.work[0]) {
                 return false;
             }
             self.progress(upto.earliest(self.work[0].end()), node);
@@ -116,17 +120,21 @@ impl Requester {
         true
     }
 
+    /// Takes a response to the oldest request, which has come in order.
     fn consume(&mut self, packet: &Packet<Payload>, node: &mut Node) {
-        let (work, headers, mtu) = (&self.work[0], &packet.headers, self.attributes.mtu);
+        let work = &self.work[0];
+        let headers = &packet.headers;
+        let mtu = self.attributes.mtu;
         match (work.request.opcode, headers.extension) {
             (WrOpcode::Atomic(_), Extension::AtomicAck(_, value)) => {
                 node.place_atomic(work.index, value).unwrap();
             }
             (WrOpcode::AtomicWrite(_) | WrOpcode::Flush(_), Extension::Ack(_)) => {
-                assert_eq!(packet.len, 0)
+                assert_eq!(packet.len, 0);
             }
             (WrOpcode::Read, Extension::None | Extension::Ack(_)) => {
-                let (index, offset) = (work.index, mtu.span(headers.psn.since(work.first)));
+                let index = work.index;
+                let offset = mtu.span(headers.psn.since(work.first));
                 assert!(headers.operation.starts() || offset > 0);
                 assert_eq!(headers.operation.ends(), headers.psn.next() == work.end());
                 assert_eq!(packet.len, mtu.bytes().min(work.request.len - offset));
@@ -141,8 +149,11 @@ impl Requester {
         self.progress(headers.psn.next(), node);
     }
 
+    /// Takes all before `oldest` as answered, and completes the requests that this finishes.
     fn progress(&mut self, oldest: Psn, node: &mut Node) {
-        (self.oldest, self.awaits_response, self.timeout_at) = (oldest, false, None);
+        self.oldest = oldest;
+        self.awaits_response = false;
+        self.timeout_at = None;
         while let Some(work) = self.work.front_mut().filter(|work| work.index < self.begun) {
             if oldest.is_before(work.end()) {
                 work.sent = work.sent.max(oldest.since(work.first));
@@ -167,7 +178,9 @@ impl Requester {
     }
 
     fn go_back(&mut self) {
-        self.work.iter_mut().for_each(|work| work.sent = 0);
+        for work in &mut self.work {
+            work.sent = 0;
+        }
         if let Some(head) = self.work.front_mut() {
             head.sent = self.oldest.since(head.first);
         }
@@ -175,7 +188,8 @@ impl Requester {
     }
 
     pub(super) fn advance(&mut self, now: Nanos, node: &mut Node) -> Option<Nanos> {
-        if self.rnr_until.take_if(|at| *at <= now).is_some() {
+        if self.rnr_until.is_some_and(|until| until <= now) {
+            self.rnr_until = None;
             self.go_back();
         } else if self.rnr_until.is_some() {
             return self.rnr_until;
@@ -183,7 +197,7 @@ impl Requester {
             node.count(Count::Timeout);
             self.retry(node);
         }
-        while self.send_one(node).is_some() {}
+        while self.send_one(node) {}
         if self.oldest != self.unsent && self.attributes.timeout > 0 {
             self.timeout_at
                 .get_or_insert(now + (4096 << self.attributes.timeout));
@@ -191,27 +205,28 @@ impl Requester {
         self.timeout_at
     }
 
-    fn send_one(&mut self, node: &mut Node) -> Option<()> {
+    /// Sends a packet or carries out a local request. Returns false if nothing may go.
+    fn send_one(&mut self, node: &mut Node) -> bool {
         let is_due = |work: &Work| work.sent < work.packets || work.index == self.begun;
         let position = self.work.iter().position(is_due).unwrap_or(self.work.len());
         if position == self.work.len() {
-            let work = Work::fetch(node, self.fetched, self.unsent, self.attributes.mtu)?;
+            let Some(work) = Work::fetch(node, self.fetched, self.unsent, self.attributes.mtu)
+            else {
+                return false;
+            };
             self.work.push_back(work);
             self.fetched += 1;
         }
-        let depth = self
-            .work
-            .range(..position)
-            .filter(|w| is_answered(w))
-            .count();
+        let earlier = self.work.range(..position);
+        let depth = earlier.filter(|work| has_response(work)).count();
         let work = &mut self.work[position];
         let ahead = work.first.plus(work.sent).since(self.oldest);
         if (work.request.fence && depth > 0)
-            || (is_answered(work) && depth >= self.attributes.max_rd_atomic.into())
+            || (has_response(work) && depth >= self.attributes.max_rd_atomic.into())
             || (work.request.opcode == WrOpcode::Local(Local::Invalidate) && position > 0)
             || ahead >= WINDOW
         {
-            return None;
+            return false;
         }
         self.begun = self.begun.max(work.index + 1);
         if work.packets == 0 {
@@ -220,10 +235,10 @@ impl Requester {
                 self.progress(self.oldest, node);
             }
         } else {
-            let ask = self.always_asks || work.sent % 32 == 31;
-            work.transmit(&self.attributes, ask, node);
+            let ack_request = self.always_asks || work.sent % 32 == 31;
+            work.transmit(&self.attributes, ack_request, node);
             self.unsent = self.unsent.latest(work.first.plus(work.sent));
         }
-        Some(())
+        true
     }
 }

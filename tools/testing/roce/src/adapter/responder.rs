@@ -3,7 +3,7 @@
 //! An adapter as a responder: it keeps no out-of-order packet, and repeats a READ only to its end.
 
 use crate::{
-    model::{self, Placement},
+    model::{self, Opening, Placement},
     Node, Payload,
 };
 use roce::{
@@ -30,6 +30,7 @@ pub(super) struct Responder {
     resources: VecDeque<Resource>,
 }
 
+/// What `request` asks for, if it is a READ.
 fn read_range(request: &Headers) -> Option<Range> {
     match (request.operation, request.extension) {
         (Operation::ReadRequest, Extension::Rdma(range)) => Some(range),
@@ -37,6 +38,7 @@ fn read_range(request: &Headers) -> Option<Range> {
     }
 }
 
+/// The AETH of an ACK, with the credits that `node` has.
 fn accepted(node: &mut Node, msn: u32) -> Aeth {
     let syndrome = Syndrome::Ack(Credits::at_most(node.posted_receives()));
     Aeth { syndrome, msn }
@@ -44,9 +46,12 @@ fn accepted(node: &mut Node, msn: u32) -> Aeth {
 
 impl Resource {
     fn answer(&self, attributes: &Attributes, node: &mut Node) {
-        let (request, aeth) = (&self.request, accepted(node, self.msn));
+        let request = &self.request;
+        let aeth = accepted(node, self.msn);
         match read_range(request) {
-            Some(range) => model::answer_read(attributes, node, request.psn, range, aeth, true),
+            Some(range) => {
+                model::answer_read(attributes, node, request.psn, range, aeth, Opening::First);
+            }
             None => model::answer(attributes, node, request, aeth, self.value),
         }
     }
@@ -66,17 +71,19 @@ impl Responder {
 
     pub(super) fn receive(&mut self, packet: &Packet<Payload>, node: &mut Node) {
         let request = &packet.headers;
-        let is_plain = request.operation.is_send() || request.operation.is_write();
+        let is_send_or_write = request.operation.is_send() || request.operation.is_write();
         if request.psn == self.expected {
             self.nak_sent = false;
-            match is_plain {
-                true => self.place(packet, node),
-                false => self.execute(request, node),
+            if is_send_or_write {
+                self.place(packet, node);
+            } else {
+                self.execute(request, node);
             }
         } else if request.psn.is_before(self.expected) {
-            match is_plain {
-                true => self.acknowledge(request, node),
-                false => self.repeat(request, node),
+            if is_send_or_write {
+                self.acknowledge(request, node);
+            } else {
+                self.repeat(request, node);
             }
         } else if !self.nak_sent {
             self.refuse(Syndrome::Nak(Nak::Sequence), node);
@@ -86,7 +93,8 @@ impl Responder {
     fn place(&mut self, packet: &Packet<Payload>, node: &mut Node) {
         if !self.placement.place(&self.attributes, packet, node) {
             let timer = RnrTimer::new(self.attributes.min_rnr_timer);
-            return self.refuse(Syndrome::RnrNak(timer), node);
+            self.refuse(Syndrome::RnrNak(timer), node);
+            return;
         }
         self.expected = self.expected.next();
         self.msn += u32::from(packet.headers.operation.ends());
@@ -94,11 +102,14 @@ impl Responder {
     }
 
     fn execute(&mut self, request: &Headers, node: &mut Node) {
-        let (packets, value) = match read_range(request) {
-            Some(range) => (self.attributes.mtu.packets(range.len), 0),
-            None => (1, model::execute(node, request)),
-        };
-        (self.expected, self.msn) = (self.expected.plus(packets), self.msn + 1);
+        let mut packets = 1;
+        let mut value = 0;
+        match read_range(request) {
+            Some(range) => packets = self.attributes.mtu.packets(range.len),
+            None => value = model::execute(node, request),
+        }
+        self.expected = self.expected.plus(packets);
+        self.msn += 1;
         let resource = Resource {
             request: *request,
             packets,
@@ -111,11 +122,13 @@ impl Responder {
             .truncate(self.attributes.max_dest_rd_atomic.into());
     }
 
+    /// Answers the duplicate of a request that has a response of its own.
     fn repeat(&mut self, request: &Headers, node: &mut Node) {
-        let mut resources = self.resources.iter_mut();
-        let Some(resource) = resources.find(|r| request.psn.since(r.request.psn) < r.packets)
-        else {
-            return node.count(Count::StaleRequest);
+        let is_original =
+            |resource: &&mut Resource| request.psn.since(resource.request.psn) < resource.packets;
+        let Some(resource) = self.resources.iter_mut().find(is_original) else {
+            node.count(Count::StaleRequest);
+            return;
         };
         assert_eq!(request.operation, resource.request.operation);
         if let (Some(part), Some(whole)) = (read_range(request), read_range(&resource.request)) {
@@ -123,10 +136,12 @@ impl Responder {
             let offset = self.attributes.mtu.span(skipped);
             // Habit: a repeated READ is ignored unless it runs to the original's end.
             if part != whole.part(offset, whole.len - offset) {
-                return node.count(Count::StaleRequest);
+                node.count(Count::StaleRequest);
+                return;
             }
             // Habit: it replaces the original, so nothing before it can be asked for again.
-            (resource.request, resource.packets) = (*request, resource.packets - skipped);
+            resource.request = *request;
+            resource.packets -= skipped;
         }
         resource.answer(&self.attributes, node);
     }

@@ -24,12 +24,14 @@ pub(super) struct Requester {
     work: VecDeque<Work>,
     /// How many entries of `work` have been sent in full since the last retry.
     cursor: usize,
-    /// How many have been in the past.
+    /// How many entries of `work` have ever been sent in full.
     ever_sent: usize,
     fetched: u32,
     next: Psn,
     oldest: Psn,
+    /// How many packets have been sent since one asked for an ACK.
     unrequested: u32,
+    /// It has gone back, and has seen no progress since.
     retrying: bool,
     /// Nothing has been sent since the last retry.
     rewound: bool,
@@ -58,22 +60,29 @@ impl Requester {
     pub(super) fn receive(&mut self, now: Nanos, packet: &Packet<Payload>, node: &mut Node) {
         let psn = packet.headers.psn;
         // Habit: a response is ignored if it is for a request that has not yet been sent again.
-        while let Some(work) = self.work.front().filter(|_| !self.rewound) {
+        if self.rewound {
+            return;
+        }
+        while let Some(work) = self.work.front() {
             if work.sent == 0 && work.packets > 0 {
                 return;
             } else if psn.is_before(work.end()) {
-                return self.receive_for_head(now, packet, node);
+                self.receive_for_head(now, packet, node);
+                return;
             } else if self.cursor == 0 {
                 return;
             } else if work.fetches() {
-                return self.retry_once();
+                self.retry_once();
+                return;
             }
             self.progress(work.end(), node);
         }
     }
 
+    /// Handles an answer that is for the oldest request, or for one that has completed.
     fn receive_for_head(&mut self, now: Nanos, packet: &Packet<Payload>, node: &mut Node) {
-        let (work, psn) = (&self.work[0], packet.headers.psn);
+        let work = &self.work[0];
+        let psn = packet.headers.psn;
         // Habit: a gap in a READ's responses is left to the timeout.
         let stale = psn.is_before(self.oldest) && psn.next() != work.end();
         if stale || (work.fetches() && psn != self.oldest) {
@@ -90,7 +99,8 @@ impl Requester {
                     Syndrome::Nak(nak) => {
                         assert_eq!(nak, Nak::Sequence);
                         self.oldest = psn;
-                        return self.retry_once();
+                        self.retry_once();
+                        return;
                     }
                 }
             }
@@ -98,28 +108,22 @@ impl Requester {
                 node.place_atomic(work.index, value).unwrap();
             }
             (Extension::Ack(_), WrOpcode::AtomicWrite(_) | WrOpcode::Flush(_)) => {
-                assert_eq!(packet.len, 0)
+                assert_eq!(packet.len, 0);
             }
             (Extension::None | Extension::Ack(_), WrOpcode::Read) => {
                 let operation = packet.headers.operation;
                 // Habit: the opcodes of READ responses must be in sequence.
-                assert!(if operation.starts() {
-                    psn == work.restart
+                if operation.starts() {
+                    assert_eq!(psn, work.restart);
                 } else {
-                    psn != work.first
-                });
+                    assert_ne!(psn, work.first);
+                }
                 assert_eq!(operation.ends(), psn.next() == work.end());
                 let offset = self.attributes.mtu.span(psn.since(work.first));
                 if packet.len > 0 {
-                    node.place(
-                        Sink::Request {
-                            index: work.index,
-                            offset,
-                        },
-                        &packet.payload,
-                        packet.len,
-                    )
-                    .unwrap();
+                    let index = work.index;
+                    let sink = Sink::Request { index, offset };
+                    node.place(sink, &packet.payload, packet.len).unwrap();
                 }
             }
             (_, opcode) => panic!("{:?} does not answer {opcode:?}", packet.headers),
@@ -127,38 +131,43 @@ impl Requester {
         self.progress(psn.next(), node);
     }
 
+    /// Takes all before `oldest` as answered, and completes the requests that this finishes.
     fn progress(&mut self, oldest: Psn, node: &mut Node) {
-        (self.oldest, self.retrying, self.timeout_at) = (oldest, false, None);
+        self.oldest = oldest;
+        self.retrying = false;
+        self.timeout_at = None;
         while self.cursor > 0 && !oldest.is_before(self.work[0].end()) {
             node.complete_send(self.work[0].index, Status::Success);
             self.work.pop_front();
-            (self.cursor, self.ever_sent) = (self.cursor - 1, self.ever_sent - 1);
+            self.cursor -= 1;
+            self.ever_sent -= 1;
         }
     }
 
     /// Habit: only progress or a timeout allows a second retry.
     fn retry_once(&mut self) {
-        if !std::mem::replace(&mut self.retrying, true) {
+        if !self.retrying {
+            self.retrying = true;
             self.retry();
         }
     }
 
     fn retry(&mut self) {
-        (self.cursor, self.rewound) = (0, true);
-        self.work.iter_mut().for_each(|work| work.sent = 0);
+        self.cursor = 0;
+        self.rewound = true;
+        for work in &mut self.work {
+            work.sent = 0;
+        }
         if let Some(head) = self.work.front_mut() {
-            head.sent = self
-                .oldest
-                .since(head.first)
-                .min(head.packets.saturating_sub(1));
+            let answered = self.oldest.since(head.first);
+            head.sent = answered.min(head.packets.saturating_sub(1));
         }
     }
 
     pub(super) fn advance(&mut self, now: Nanos, node: &mut Node) -> Option<Nanos> {
-        let timed_out = self.timeout_at.take_if(|at| *at <= now).is_some();
-        if self.rnr_until.take_if(|at| *at <= now).is_some()
-            || (timed_out && self.rnr_until.is_none())
-        {
+        let has_timed_out = self.timeout_at.take_if(|time| *time <= now).is_some();
+        let has_waited = self.rnr_until.take_if(|time| *time <= now).is_some();
+        if has_waited || (has_timed_out && self.rnr_until.is_none()) {
             self.retry();
         }
         while self.send_one(node) {}
@@ -169,22 +178,24 @@ impl Requester {
         self.rnr_until.or(self.timeout_at)
     }
 
-    fn fetch(&mut self, node: &mut Node) -> Option<()> {
-        let work = Work::fetch(node, self.fetched, self.next, self.attributes.mtu)?;
-        (self.fetched, self.next) = (work.index + 1, work.end());
+    /// Takes the next request off the send queue. Returns false if there is none.
+    fn fetch(&mut self, node: &mut Node) -> bool {
+        let Some(work) = Work::fetch(node, self.fetched, self.next, self.attributes.mtu) else {
+            return false;
+        };
+        self.fetched += 1;
+        self.next = work.end();
         self.work.push_back(work);
-        Some(())
+        true
     }
 
+    /// Sends a packet or carries out a local request. Returns false if nothing may go.
     fn send_one(&mut self, node: &mut Node) -> bool {
-        if self.cursor == self.work.len() && self.fetch(node).is_none() {
+        if self.cursor == self.work.len() && !self.fetch(node) {
             return false;
         }
-        let depth = self
-            .work
-            .range(..self.cursor)
-            .filter(|work| takes_resource(work))
-            .count();
+        let earlier = self.work.range(..self.cursor);
+        let depth = earlier.filter(|work| takes_resource(work)).count();
         let work = &self.work[self.cursor];
         let psn = work.first.plus(work.sent);
         if (work.request.fence && depth > 0)
@@ -213,8 +224,9 @@ impl Requester {
 
     fn transmit(&mut self, node: &mut Node) {
         self.unrequested += 1;
-        let ask = self.unrequested == PACKETS_PER_ACK;
-        if self.work[self.cursor].transmit(&self.attributes, ask, node) {
+        let is_ack_due = self.unrequested == PACKETS_PER_ACK;
+        let has_asked = self.work[self.cursor].transmit(&self.attributes, is_ack_due, node);
+        if has_asked {
             self.unrequested = 0;
         }
     }

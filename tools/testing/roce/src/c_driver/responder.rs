@@ -3,7 +3,7 @@
 //! The C driver as a responder: it answers each packet at once and keeps none.
 
 use crate::{
-    model::{self, Placement},
+    model::{self, Opening, Placement},
     Node, Payload,
 };
 use roce::{
@@ -55,34 +55,41 @@ impl Responder {
             self.execute(packet, node);
         } else if packet.headers.psn.is_before(self.expected) {
             self.repeat(packet, node);
-        } else if !std::mem::replace(&mut self.nak_sent, true) {
+        } else if !self.nak_sent {
             // Habit: one NAK, and then silence until the missing packet comes.
+            self.nak_sent = true;
             self.ack(node, self.expected, Syndrome::Nak(Nak::Sequence));
         }
     }
 
     fn execute(&mut self, packet: &Packet<Payload>, node: &mut Node) {
         let psn = self.expected;
-        let (packets, value) = match packet.headers.extension {
+        let resource = match packet.headers.extension {
             Extension::Rdma(range) if packet.headers.operation == Operation::ReadRequest => {
-                self.read(node, psn, range, true);
-                (self.attributes.mtu.packets(range.len), range.address)
+                self.read(node, psn, range, Opening::First);
+                Resource {
+                    psn,
+                    packets: self.attributes.mtu.packets(range.len),
+                    value: range.address,
+                }
             }
             Extension::Atomic(..) | Extension::AtomicWrite(..) | Extension::Flush(..) => {
-                (1, model::execute(node, &packet.headers))
+                let value = model::execute(node, &packet.headers);
+                self.acknowledged = psn;
+                self.answer(node, packet, value);
+                Resource {
+                    psn,
+                    packets: 1,
+                    value,
+                }
             }
-            _ => return self.place(packet, node),
+            _ => {
+                self.place(packet, node);
+                return;
+            }
         };
-        self.expected = psn.plus(packets);
-        if packet.headers.operation != Operation::ReadRequest {
-            self.acknowledged = psn;
-            self.answer(node, packet, value);
-        }
-        self.resources.push_front(Resource {
-            psn,
-            packets,
-            value,
-        });
+        self.expected = psn.plus(resource.packets);
+        self.resources.push_front(resource);
         self.resources
             .truncate(self.attributes.max_dest_rd_atomic.into());
     }
@@ -90,28 +97,30 @@ impl Responder {
     fn place(&mut self, packet: &Packet<Payload>, node: &mut Node) {
         if !self.placement.place(&self.attributes, packet, node) {
             let timer = RnrTimer::new(self.attributes.min_rnr_timer);
-            return self.ack(node, self.expected, Syndrome::RnrNak(timer));
+            self.ack(node, self.expected, Syndrome::RnrNak(timer));
+            return;
         }
-        (self.acknowledged, self.expected) = (self.expected, self.expected.next());
+        self.acknowledged = self.expected;
+        self.expected = self.expected.next();
         // Habit: an ACK only when asked.
         if packet.headers.ack_request {
             self.ack(node, self.acknowledged, ACK);
         }
     }
 
+    /// Answers a duplicate request.
     fn repeat(&mut self, packet: &Packet<Payload>, node: &mut Node) {
-        let (psn, operation) = (packet.headers.psn, packet.headers.operation);
+        let psn = packet.headers.psn;
+        let operation = packet.headers.operation;
         if operation.is_send() || operation.is_write() {
-            return self.ack(node, self.acknowledged, ACK);
+            self.ack(node, self.acknowledged, ACK);
+            return;
         }
-        let Some(resource) = self
-            .resources
-            .iter_mut()
-            .find(|r| psn.since(r.psn) < r.packets)
-        else {
+        let is_original = |resource: &&mut Resource| psn.since(resource.psn) < resource.packets;
+        let Some(resource) = self.resources.iter_mut().find(is_original) else {
             return;
         };
-        let (value, from_start) = (resource.value, psn == resource.psn);
+        let value = resource.value;
         match packet.headers.extension {
             // Habit: a repeated FLUSH gets no answer.
             Extension::Flush(..) => {}
@@ -124,15 +133,21 @@ impl Responder {
                     "a repeated READ is longer than the first"
                 );
                 resource.value = range.address;
-                self.read(node, psn, range, from_start);
+                // Habit: a READ that is restarted halfway begins with MIDDLE or LAST.
+                let opening = if psn == resource.psn {
+                    Opening::First
+                } else {
+                    Opening::Middle
+                };
+                self.read(node, psn, range, opening);
             }
             _ => self.answer(node, packet, value),
         }
     }
 
-    /// Habit: all responses go at once, and a READ restarted halfway begins with MIDDLE or LAST.
-    fn read(&self, node: &mut Node, psn: Psn, range: Range, from_start: bool) {
-        model::answer_read(&self.attributes, node, psn, range, aeth(ACK), from_start);
+    /// Habit: all the responses to a READ go at once.
+    fn read(&self, node: &mut Node, psn: Psn, range: Range, opening: Opening) {
+        model::answer_read(&self.attributes, node, psn, range, aeth(ACK), opening);
     }
 
     fn answer(&self, node: &mut Node, request: &Packet<Payload>, value: u64) {

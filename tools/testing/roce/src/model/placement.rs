@@ -10,7 +10,9 @@ use roce::{
 /// The message that is partly received.
 #[derive(Default)]
 pub(crate) struct Placement {
+    /// The target of the latest WRITE.
     write: Range,
+    /// How many bytes of the message have been placed.
     offset: u32,
 }
 
@@ -22,7 +24,8 @@ impl Placement {
         packet: &Packet<Payload>,
         node: &mut Node,
     ) -> bool {
-        let (operation, immediate) = (packet.headers.operation, packet.headers.immediate);
+        let operation = packet.headers.operation;
+        let immediate = packet.headers.immediate;
         assert_eq!(operation.starts(), self.offset == 0);
         assert!(operation.ends() || packet.len == attributes.mtu.bytes());
         let takes_receive = if operation.is_send() {
@@ -36,16 +39,16 @@ impl Placement {
         if let Extension::Rdma(range) = packet.headers.extension {
             self.write = range;
         }
-        let Range { rkey, address, .. } = self.write.part(self.offset, 0);
-        let sink = match operation.is_send() {
-            true => Sink::Receive {
+        let sink = if operation.is_send() {
+            Sink::Receive {
                 offset: self.offset,
-            },
-            false => Sink::Remote {
-                rkey,
-                address,
+            }
+        } else {
+            Sink::Remote {
+                rkey: self.write.rkey,
+                address: self.write.address + u64::from(self.offset),
                 last: operation.ends(),
-            },
+            }
         };
         if packet.len > 0 {
             node.place(sink, &packet.payload, packet.len).unwrap();
@@ -61,18 +64,14 @@ impl Placement {
             ImmOrInv::None
         };
         if operation.ends() && (operation.is_send() || takes_receive) {
-            let (is_write, solicited) = (operation.is_write(), packet.headers.solicited);
-            let source = attributes.peer;
-            node.complete_receive(
-                &Received {
-                    len,
-                    is_write,
-                    imm_or_inv,
-                    solicited,
-                    source,
-                },
-                packet,
-            );
+            let received = Received {
+                len,
+                is_write: operation.is_write(),
+                imm_or_inv,
+                solicited: packet.headers.solicited,
+                source: attributes.peer,
+            };
+            node.complete_receive(&received, packet);
         }
         true
     }

@@ -5,7 +5,7 @@
 use super::headers;
 use crate::Node;
 use roce::{
-    wire::{Extension, Operation},
+    wire::{Extension, Headers, Operation},
     Atomic, Attributes, ImmOrInv, Mtu, Psn, Queues, Request, Source, WrOpcode,
 };
 
@@ -21,6 +21,7 @@ pub(crate) struct Work {
 }
 
 impl Work {
+    /// Takes request `index` off the send queue, and gives it PSNs from `first` on.
     pub(crate) fn fetch(node: &mut Node, index: u32, first: Psn, mtu: Mtu) -> Option<Self> {
         let request = node.fetch(index)?.unwrap();
         let packets = match request.opcode {
@@ -38,64 +39,96 @@ impl Work {
         })
     }
 
+    /// Whether its response brings data, so that no ACK can stand in for it.
     pub(crate) fn fetches(&self) -> bool {
         matches!(self.request.opcode, WrOpcode::Read | WrOpcode::Atomic(_))
     }
 
+    /// The PSN after its last.
     pub(crate) fn end(&self) -> Psn {
         self.first.plus(self.packets)
     }
 
-    /// Sends the next packet, which asks for an ACK if `ask` or if it ends the message. Returns
-    /// whether it asked. All that is left of a READ is one request, however long.
-    pub(crate) fn transmit(&mut self, attributes: &Attributes, ask: bool, node: &mut Node) -> bool {
-        use Operation::*;
-        let (psn, mtu) = (self.first.plus(self.sent), attributes.mtu);
-        let (range, offset) = (self.request.range(), mtu.span(self.sent));
-        let rest = range.part(offset, range.len - offset);
-        let place = usize::from(offset > 0) + 2 * usize::from(rest.len <= mtu.bytes());
-        let send = |only, last| ([SendFirst, SendMiddle, only, last][place], Extension::None);
-        let reth = if offset == 0 {
-            Extension::Rdma(range)
-        } else {
-            Extension::None
-        };
-        let write = |only, last| ([WriteFirst, WriteMiddle, only, last][place], reth);
-        let ((operation, extension), immediate) = match self.request.opcode {
-            WrOpcode::Send(ImmOrInv::None) => (send(SendOnly, SendLast), 0),
-            WrOpcode::Send(ImmOrInv::Immediate(data)) => {
-                (send(SendOnlyImmediate, SendLastImmediate), data)
-            }
-            WrOpcode::Send(ImmOrInv::Invalidate(key)) => {
-                (send(SendOnlyInvalidate, SendLastInvalidate), key.0)
-            }
-            WrOpcode::Write(None) => (write(WriteOnly, WriteLast), 0),
-            WrOpcode::Write(Some(data)) => (write(WriteOnlyImmediate, WriteLastImmediate), data),
-            WrOpcode::Read => ((ReadRequest, Extension::Rdma(rest)), 0),
-            WrOpcode::Atomic(add @ Atomic::FetchAdd(_)) => {
-                ((FetchAdd, Extension::Atomic(range, add)), 0)
-            }
-            WrOpcode::Atomic(swap) => ((CompareSwap, Extension::Atomic(range, swap)), 0),
-            WrOpcode::AtomicWrite(value) => {
-                ((AtomicWrite, Extension::AtomicWrite(range, value)), 0)
-            }
-            WrOpcode::Flush(flush) => ((Flush, Extension::Flush(range, flush)), 0),
-            opcode => panic!("{opcode:?} has no RC packet"),
-        };
-        let mut headers = headers(attributes, operation, psn, extension);
-        headers.ack_request = ask || operation.ends();
-        if operation.ends() && (operation.is_send() || operation.has_immediate()) {
-            (headers.solicited, headers.immediate) = (self.request.solicited, immediate);
-        }
-        if operation.is_send() || operation.is_write() {
-            let (index, len) = (self.index, rest.len.min(mtu.bytes()));
-            node.transmit_one(&headers, Source::Request { index, offset, len })
-                .unwrap();
+    /// Sends the next packet, and returns whether it asked for an ACK.
+    ///
+    /// It does so if `ack_request` is set, or if it ends the message. All that is left of a READ is
+    /// one request, however long.
+    pub(crate) fn transmit(
+        &mut self,
+        attributes: &Attributes,
+        ack_request: bool,
+        node: &mut Node,
+    ) -> bool {
+        let mut headers = self.next_headers(attributes);
+        headers.ack_request = ack_request || headers.operation.ends();
+        if headers.operation.is_send() || headers.operation.is_write() {
+            let offset = attributes.mtu.span(self.sent);
+            let source = Source::Request {
+                index: self.index,
+                offset,
+                len: attributes.mtu.bytes().min(self.request.len - offset),
+            };
+            node.transmit_one(&headers, source).unwrap();
             self.sent += 1;
         } else {
             node.transmit_one(&headers, Source::None).unwrap();
-            (self.sent, self.restart) = (self.packets, psn);
+            self.sent = self.packets;
+            self.restart = headers.psn;
         }
         headers.ack_request
+    }
+
+    /// The headers of the next packet, without a request for an ACK.
+    fn next_headers(&self, attributes: &Attributes) -> Headers {
+        let operation = self.next_operation();
+        let range = self.request.range();
+        let offset = attributes.mtu.span(self.sent);
+        let extension = match self.request.opcode {
+            WrOpcode::Write(_) if operation.starts() => Extension::Rdma(range),
+            WrOpcode::Read => Extension::Rdma(range.part(offset, range.len - offset)),
+            WrOpcode::Atomic(atomic) => Extension::Atomic(range, atomic),
+            WrOpcode::AtomicWrite(value) => Extension::AtomicWrite(range, value),
+            WrOpcode::Flush(flush) => Extension::Flush(range, flush),
+            _ => Extension::None,
+        };
+        let mut headers = headers(attributes, operation, self.first.plus(self.sent), extension);
+        let completes_receive =
+            operation.ends() && (operation.is_send() || operation.has_immediate());
+        if completes_receive {
+            headers.solicited = self.request.solicited;
+            headers.immediate = match self.request.opcode {
+                WrOpcode::Send(ImmOrInv::Immediate(data)) | WrOpcode::Write(Some(data)) => data,
+                WrOpcode::Send(ImmOrInv::Invalidate(key)) => key.0,
+                _ => 0,
+            };
+        }
+        headers
+    }
+
+    fn next_operation(&self) -> Operation {
+        use Operation::*;
+
+        let is_first = self.sent == 0;
+        let is_last = self.sent + 1 == self.packets;
+        let if_first = |then, otherwise| if is_first { then } else { otherwise };
+        match self.request.opcode {
+            WrOpcode::Send(_) if !is_last => if_first(SendFirst, SendMiddle),
+            WrOpcode::Send(ImmOrInv::None) => if_first(SendOnly, SendLast),
+            WrOpcode::Send(ImmOrInv::Immediate(_)) => {
+                if_first(SendOnlyImmediate, SendLastImmediate)
+            }
+            WrOpcode::Send(ImmOrInv::Invalidate(_)) => {
+                if_first(SendOnlyInvalidate, SendLastInvalidate)
+            }
+            WrOpcode::Write(_) if !is_last => if_first(WriteFirst, WriteMiddle),
+            WrOpcode::Write(None) => if_first(WriteOnly, WriteLast),
+            WrOpcode::Write(Some(_)) => if_first(WriteOnlyImmediate, WriteLastImmediate),
+            WrOpcode::Read => ReadRequest,
+            WrOpcode::Atomic(Atomic::FetchAdd(_)) => FetchAdd,
+            WrOpcode::Atomic(Atomic::CompareSwap { .. }) => CompareSwap,
+            WrOpcode::AtomicWrite(_) => AtomicWrite,
+            WrOpcode::Flush(_) => Flush,
+            opcode => panic!("{opcode:?} has no RC packet"),
+        }
     }
 }

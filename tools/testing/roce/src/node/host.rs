@@ -2,12 +2,12 @@
 
 //! A node as the transport sees it.
 
-use super::{apply, Node, Payload};
+use super::{apply, Node, Outgoing, Payload};
 use roce::{
     wire::{padding, Headers, GRH_LEN, ICRC_LEN, MAX_HEADERS_LEN},
-    Access, Atomic, Cause, Config, Configured, Count, Event, Fault, Flush, Link, Local, Memory, Observer, Packet, Psn,
-    PsnSpace, Queues, Range, Received, Request, ResponderResource, Rkey, SendSlot, Sink, Source,
-    Status, Store, Unsent, WrOpcode, MAX_WINDOW,
+    Access, Atomic, Cause, Config, Configured, Count, Event, Fault, Flush, Link, Local, Memory,
+    Observer, Packet, Psn, PsnSpace, Queues, Range, Received, Request, ResponderResource, Rkey,
+    SendSlot, Sink, Source, Status, Store, Unsent, WrOpcode, MAX_WINDOW,
 };
 
 impl Memory for Node {
@@ -32,10 +32,10 @@ impl Memory for Node {
                 address,
                 last,
             } => {
-                assert_eq!(last, payload.ends);
+                assert_eq!(last, payload.ends_message);
                 let range = Range { address, rkey, len };
-                self.reach(range, Access::WRITE)
-                    .map(|to| to.copy_from_slice(bytes))
+                self.reach(range, Access::WRITE)?.copy_from_slice(bytes);
+                Ok(())
             }
         }
     }
@@ -71,17 +71,17 @@ impl Memory for Node {
     }
 
     fn invalidate(&mut self, rkey: Rkey) -> Result<(), Fault> {
-        self.set_valid(rkey.0, false)
+        self.change_key(rkey.0, Local::Invalidate)
     }
 
     fn execute(&mut self, index: u32) -> Result<(), Fault> {
         let posted = self.outstanding_request(index);
         assert!(!posted.executed, "request {index} was executed twice");
-        let invalidate = posted
-            .request
-            .is_ok_and(|r| r.opcode == WrOpcode::Local(Local::Invalidate));
+        let Ok(WrOpcode::Local(change)) = posted.request.map(|request| request.opcode) else {
+            panic!("request {index} is not a local one");
+        };
         let key = posted.buffer.key;
-        self.set_valid(key, !invalidate)?;
+        self.change_key(key, change)?;
         self.sends[index as usize].executed = true;
         Ok(())
     }
@@ -132,6 +132,7 @@ impl Queues for Node {
 }
 
 impl Node {
+    /// Builds one packet, checks that it parses, and puts it in the outbox.
     pub(crate) fn transmit_one(&mut self, headers: &Headers, source: Source) -> Result<(), Fault> {
         let mut start = [0; MAX_HEADERS_LEN];
         let len = source.payload_len();
@@ -154,7 +155,10 @@ impl Node {
         bytes.resize(bytes.len() + padding(len) as usize + ICRC_LEN, 0);
         let parsed = Headers::parse(&bytes, bytes.len()).expect("our own packet is malformed");
         assert_eq!((parsed.headers, parsed.payload_len), (*headers, len));
-        self.outbox.push((*headers, bytes));
+        self.outbox.push(Outgoing {
+            headers: *headers,
+            bytes,
+        });
         Ok(())
     }
 }
@@ -177,7 +181,7 @@ impl Link for Node {
             let psn = headers.psn.plus(step);
             self.transmit_one(&Headers { psn, ..*headers }, source)
                 .map_err(|fault| Unsent { sent: step, fault })?;
-            self.batched[0] += u32::from(step > 0);
+            self.batched.sent += u32::from(step > 0);
         }
         Ok(())
     }
@@ -191,18 +195,21 @@ impl Link for Node {
 
 impl Store for Node {
     fn keep(&mut self, space: PsnSpace, packet: &Packet<Payload>) -> bool {
-        let (space, psn) = (&mut self.spaces[space as usize], packet.headers.psn);
-        for other in space.iter().map(|other| other.headers.psn) {
-            assert!((1..MAX_WINDOW).contains(&psn.since(other).min(other.since(psn))));
+        let space = &mut self.spaces[space as usize];
+        let psn = packet.headers.psn;
+        for other in space.iter() {
+            let other = other.headers.psn;
+            let distance = psn.since(other).min(other.since(psn));
+            assert!((1..MAX_WINDOW).contains(&distance));
         }
-        let room = space.len() < self.store_limit;
-        let mut first = Packet {
-            count: 1,
-            ..packet.clone()
-        };
+        if space.len() >= self.store_limit {
+            return false;
+        }
+        let mut first = packet.clone();
+        first.count = 1;
         first.payload.bytes.truncate(first.len as usize);
-        space.extend(room.then_some(first));
-        room
+        space.push(first);
+        true
     }
 
     fn take(&mut self, space: PsnSpace, psn: Psn) -> Option<Packet<Payload>> {

@@ -46,7 +46,8 @@ pub fn work_request(bytes: &[u8]) {
         datagram: input.pick(&[false, true]),
         kernel: input.pick(&[false, true]),
     };
-    let (offset, len) = (input.word(), input.word());
+    let offset = input.word();
+    let len = input.word();
     let check = |sges: Sges<'_>| {
         assert!(sges.count() <= limits.max_sge as usize);
         let total: u64 = sges.map(|sge| u64::from(sge.len)).sum();
@@ -84,11 +85,15 @@ pub fn ring(bytes: &[u8]) {
     let entries = input.word() >> (input.byte() % 32);
     let entry_len = (input.word() >> (input.byte() % 32)) as usize;
     let Some(ring) = Geometry::new(entries, entry_len) else {
-        return assert!((u64::from(entries) + 1) * entry_len.max(64) as u64 > 1 << 29);
+        // Only a huge ring may be refused.
+        assert!((u64::from(entries) + 1) * entry_len.max(64) as u64 > 1 << 29);
+        return;
     };
     assert!(ring.capacity() >= entries && ring.slot_len() >= entry_len);
     assert!(ring.size() <= u32::MAX as usize);
-    let (producer, consumer, index) = (input.word(), input.word(), input.word());
+    let producer = input.word();
+    let consumer = input.word();
+    let index = input.word();
     assert!((offset::DATA..=ring.size() - ring.slot_len()).contains(&ring.slot_offset(index)));
     let used = ring.used(producer, consumer);
     assert!(used <= ring.capacity());

@@ -3,10 +3,11 @@
 //! One QP against a peer and an application that keep to no rule.
 
 use super::{any_settings, Input};
-use crate::{Buffer, Endpoint, Engine, KEY, MS, SECOND, US};
+use crate::{Buffer, Datagram, Endpoint, Engine, KEY, MS, SECOND, US};
 use roce::{
-    wire::ICRC_LEN, Access, Atomic, Cause, Changes, Fault, Flush, ImmOrInv, Local, Mtu, Psn,
-    QpType, Qpn, Reason, Request, Rkey, State, WrOpcode, MAX_WINDOW,
+    wire::{ACK_REQUEST, ICRC_LEN},
+    Access, Atomic, Cause, Changes, Fault, Flush, ImmOrInv, Local, Mtu, Psn, QpType, Qpn, Reason,
+    Request, Rkey, State, WrOpcode, MAX_WINDOW,
 };
 
 const MEMORY: u32 = 1 << 18;
@@ -29,12 +30,20 @@ pub fn attributes(bytes: &[u8]) {
 
 fn modify_anyhow(input: &mut Input<'_>, end: &mut Endpoint) {
     use State::*;
-    let present = input.word();
-    let mut bits = (0..).map(|bit| (present >> bit) & 1 == 1);
-    let mut maybe = |value: u32| bits.next().unwrap().then_some(value);
-    let mut small = || maybe(input.byte().into()).map(|value| value as u8);
-    let (timeout, retry_count, rnr_retry) = (small(), small(), small());
-    let (min_rnr_timer, max_rd_atomic, max_dest_rd_atomic) = (small(), small(), small());
+    // Each bit says whether one more setting is to be changed.
+    let mut chosen = input.word();
+    let mut maybe = |value: u32| {
+        let is_chosen = chosen & 1 == 1;
+        chosen >>= 1;
+        is_chosen.then_some(value)
+    };
+    let mut maybe_byte = || maybe(input.byte().into()).map(|value| value as u8);
+    let timeout = maybe_byte();
+    let retry_count = maybe_byte();
+    let rnr_retry = maybe_byte();
+    let min_rnr_timer = maybe_byte();
+    let max_rd_atomic = maybe_byte();
+    let max_dest_rd_atomic = maybe_byte();
     let state = input.pick(&[Rts, Rts, Sqd, Sqd, Rtr, Init, Sqe, Error, Reset]);
     let changes = Changes {
         state: maybe(0).map(|_| state),
@@ -78,29 +87,9 @@ fn mistreat(bytes: &[u8], meddle: impl Fn(&mut Input<'_>, &mut Endpoint)) {
     while !input.0.is_empty() {
         meddle(&mut input, &mut end);
         match input.byte() % 32 {
-            0..=17 => {
-                let bytes = any_packet(&mut input, &end, kind);
-                let (marked, copies) = (
-                    input.byte() > 240,
-                    input.pick(&[1, 1, 1, 1, 1, 2, 2, 3, 5, 70]),
-                );
-                let copies = if input.byte() == 255 { 600 } else { copies };
-                let batch: Vec<_> = (0..copies)
-                    .map(|step| (later(&bytes, step), marked))
-                    .collect();
-                end.receive(now, &batch);
-            }
+            0..=17 => receive_any(&mut input, &mut end, kind, now),
             18..=20 => post_any(&mut input, &mut end, kind),
-            21..=22 => {
-                let buffer = Buffer {
-                    address: 0,
-                    len: input.pick(&[4096, 300, 0]),
-                    key: input.mostly(KEY),
-                };
-                let malformed = Fault::new(Reason::Malformed, 0);
-                end.node
-                    .post_receive((input.byte() < 250).then_some(buffer).ok_or(malformed));
-            }
+            21..=22 => post_any_receive(&mut input, &mut end),
             23 => any_verb_on_qp(&mut input, &mut end, now),
             _ => {
                 now += input.pick(&[0, US, 300 * US, 10 * MS, 300 * MS]);
@@ -108,10 +97,8 @@ fn mistreat(bytes: &[u8], meddle: impl Fn(&mut Input<'_>, &mut Endpoint)) {
                 end.node.outbox.clear();
                 if end.qp.state() == State::Error {
                     assert_flushes(&mut end, engine, now);
-                    end.bring_up(
-                        &settings,
-                        input.pick(&[State::Rts, State::Rts, State::Rts, State::Rtr]),
-                    );
+                    let state = input.pick(&[State::Rts, State::Rts, State::Rts, State::Rtr]);
+                    end.bring_up(&settings, state);
                 }
             }
         }
@@ -122,15 +109,45 @@ fn mistreat(bytes: &[u8], meddle: impl Fn(&mut Input<'_>, &mut Endpoint)) {
     assert_flushes(&mut end, engine, now);
 }
 
+/// Gives the QP a packet, or a run of them with consecutive PSNs.
+fn receive_any(input: &mut Input<'_>, end: &mut Endpoint, kind: QpType, now: u64) {
+    let bytes = any_packet(input, end, kind);
+    let is_marked = input.byte() > 240;
+    let mut copies = input.pick(&[1, 1, 1, 1, 1, 2, 2, 3, 5, 70]);
+    if input.byte() == 255 {
+        // That is more than a window.
+        copies = 600;
+    }
+    let mut run = Vec::new();
+    for step in 0..copies {
+        let bytes = later(&bytes, step);
+        run.push(Datagram { bytes, is_marked });
+    }
+    end.receive(now, &run);
+}
+
+fn post_any_receive(input: &mut Input<'_>, end: &mut Endpoint) {
+    let buffer = Buffer {
+        address: 0,
+        len: input.pick(&[4096, 300, 0]),
+        key: input.mostly(KEY),
+    };
+    if input.byte() < 250 {
+        end.node.post_receive(Ok(buffer));
+    } else {
+        end.node.post_receive(Err(Fault::new(Reason::Malformed, 0)));
+    }
+}
+
+/// Runs a QP that is in error until it is idle, and panics unless it has let go of everything.
 fn assert_flushes(end: &mut Endpoint, engine: Engine, now: u64) {
     while end.advance(now).is_some() {}
-    assert_eq!((end.node.outstanding(), end.node.kept()), (0, 0));
+    assert_eq!(end.node.outstanding(), 0);
+    assert_eq!(end.node.kept(), 0);
     assert!(engine == Engine::Shared || end.node.unused_receives() == 0);
-    assert!(end
-        .node
-        .failures
-        .drain(..)
-        .all(|cause| !cause.to_string().is_empty()));
+    for cause in end.node.failures.drain(..) {
+        assert!(!cause.to_string().is_empty());
+    }
 }
 
 fn any_verb_on_qp(input: &mut Input<'_>, end: &mut Endpoint, now: u64) {
@@ -185,11 +202,7 @@ fn post_any(input: &mut Input<'_>, end: &mut Endpoint, kind: QpType) {
         key: input.mostly(KEY),
     };
     if opcode == WrOpcode::Local(Local::Register) {
-        buffer = end.node.register(buffer, Access(0));
-        end.node
-            .regions
-            .entry(buffer.key)
-            .and_modify(|region| region.valid = false);
+        buffer = end.node.reserve_key(buffer);
     }
     let request = Request {
         fence: input.byte() > 230,
@@ -215,36 +228,55 @@ fn any_packet(input: &mut Input<'_>, end: &Endpoint, kind: QpType) -> Vec<u8> {
         QpType::Ud | QpType::Gsi => 0x64 + operation % 2,
     };
     let snapshot = end.qp.snapshot();
-    let response = (0x0d..=0x12).contains(&opcode);
-    let due = if response {
+    let is_response = (0x0d..=0x12).contains(&opcode);
+    let due = if is_response {
         snapshot.unacknowledged_psn
     } else {
         snapshot.receive_psn
     };
     let distance = input.pick(&[0, 0, 0, 1, 1, 2, 3, 9, 63, 511, 512, -1, -1, -2, -4, -600]);
-    let psn = due.plus(input.mostly(distance as u32)).get() | (u32::from(input.byte() & 1) << 31);
-    let (address, key) = (input.pick(&[0, 256, 512, 4, MEMORY]), input.mostly(KEY));
+    let psn = due.plus(input.mostly(distance as u32));
+    let ack_request = if input.byte() & 1 == 1 {
+        ACK_REQUEST
+    } else {
+        0
+    };
+    let address = input.pick(&[0, 256, 512, 4, MEMORY]);
+    let key = input.mostly(KEY);
     let len = input.pick(&[256, 256, 512, 8, 0, 1024, 200_000]);
     let len = input.mostly(len);
     let aeth = input.pick(&[0x1f, 0x1f, 0x00, 0x02, 0x60, 0x60, 0x60, 0x21, 0x2c, 0x62]) << 24;
+    // The words of the extended headers, and the length of the payload. The packet is put together
+    // by hand, so that it may be one that our own encoder would never write.
     let (extension, payload) = match opcode & 0x1f {
+        // A CNP.
         _ if opcode == 0x81 => (vec![0; 4], 0),
+        // A datagram.
         _ if opcode >= 0x64 => (vec![input.pick(&[0x1111, 0x8001_0000]), 7], 256),
+        // The start of a WRITE.
         0x06 | 0x0a | 0x0b => (vec![0, address, key, len], len.min(256)),
+        // A READ request.
         0x0c => (vec![0, address, key, len], 0),
+        // A READ response other than a MIDDLE.
         0x0d | 0x0f | 0x10 => (vec![aeth], input.pick(&[256, 256, 8, 0])),
+        // An ACK or a NAK.
         0x11 => (vec![aeth], 0),
+        // An atomic response.
         0x12 => (vec![aeth, 0, 0], 0),
+        // An atomic request.
         0x13 | 0x14 => (vec![0, address, key, 0, 1, 0, 0], 0),
+        // A FLUSH.
         0x1c => (vec![1, 0, address, key, len], 0),
+        // An ATOMIC WRITE.
         0x1d => (vec![0, address, key, 8, 0, 1], 0),
         _ => (vec![], 256),
     };
+    // These have immediate data or a key to invalidate.
     let trailer = matches!(opcode & 0x1f, 0x03 | 0x05 | 0x09 | 0x0b | 0x16 | 0x17).then_some(key);
     let bth = [
         (u32::from(opcode) << 24) | (input.mostly(0xffff) & 0xffff),
         2,
-        psn,
+        ack_request | psn.get(),
     ];
     let words = bth.into_iter().chain(extension).chain(trailer);
     let mut bytes: Vec<u8> = words.flat_map(u32::to_be_bytes).collect();

@@ -234,7 +234,8 @@ fn what_the_queue_does_not_allow_is_refused() {
 #[test]
 #[cfg(target_endian = "little")]
 fn completions_are_ib_uverbs_wc() {
-    let (imm_or_inv, source) = (ImmOrInv::Immediate(0x0102_0304), Qpn::new(6));
+    let imm_or_inv = ImmOrInv::Immediate(0x0102_0304);
+    let source = Qpn::new(6);
     let received = Received {
         len: 50,
         is_write: true,

@@ -157,7 +157,9 @@ fn msns(world: &World) -> Vec<(u32, u32)> {
 fn each_response_has_the_msn_of_its_own_request() {
     let mut world = World::rc();
     world.forward.drop_first(1, psn(0));
-    (0..3).for_each(|_| _ = post(&mut world, WrOpcode::Read, 8));
+    for _ in 0..3 {
+        post(&mut world, WrOpcode::Read, 8);
+    }
     world.finish();
     assert_eq!(msns(&world), [(0, 0), (0, 1), (1, 2), (2, 3)]);
 

@@ -148,7 +148,8 @@ fn a_remote_key_must_grant_the_right_and_cover_the_range() {
         ] {
             let mut target = Buffer::default();
             let world = fail_fourth(World::rc(), RemoteAccess, |world| {
-                let (local, node) = (buffers(world, len)[0], &mut world.ends[1].node);
+                let local = buffers(world, len)[0];
+                let node = &mut world.ends[1].node;
                 target = node.zeroed(len);
                 target.key = node
                     .register(
@@ -249,12 +250,17 @@ fn the_responders_settings_must_allow_the_request() {
 #[test]
 fn a_request_that_cannot_be_read_is_refused_in_its_turn() {
     let reserved = [0x15, 0x18, 0x19, 0x1a, 0x1b, 0x1e, 0x1f].map(|opcode| (opcode, vec![]));
-    let (short_reth, reserved_feth) = ((0x0a, vec![0; 8]), (0x1c, vec![0xff; 20]));
+    let short_reth = (0x0a, vec![0; 8]);
+    let reserved_feth = (0x1c, vec![0xff; 20]);
     for (opcode, rest) in reserved.into_iter().chain([short_reth, reserved_feth]) {
         let mut world = World::rc();
         let bth = [opcode, 0, 0xff, 0xff, 0, 0, 0, 0x11, 0, 0, 0, 1];
         let packet = [&bth[..], &rest, &[0; ICRC_LEN]].concat();
-        world.ends[1].receive(world.now, &[(packet, false)]);
+        let datagram = simulator::Datagram {
+            bytes: packet,
+            is_marked: false,
+        };
+        world.ends[1].receive(world.now, &[datagram]);
         assert_eq!(world.ends[1].qp.state(), State::Rts);
         let good = post(&mut world, WRITE, 8);
         world.forward.drop_first(1, psn(1));
@@ -385,7 +391,9 @@ fn retries_end_even_at_seven() {
             ..settings()
         });
         world.ends[1].enter(State::Reset);
-        (0..2).for_each(|_| _ = post(&mut world, WRITE, 8));
+        for _ in 0..2 {
+            post(&mut world, WRITE, 8);
+        }
         assert_eq!(world.complete() / MS, (seconds * 1000.0f64).round() as u64);
         assert_eq!(world.ends[0].node.sent, [RetryExceeded, Flushed]);
         assert_failed(&world, 0, &format!("after {retries} retries"));
@@ -431,10 +439,14 @@ fn the_driver_can_fail_a_qp() {
     ] {
         let mut world = World::rc();
         world.forward.loss = 1.0;
-        (0..2).for_each(|_| _ = post(&mut world, WRITE, 8));
+        for _ in 0..2 {
+            post(&mut world, WRITE, 8);
+        }
         world.run_for(MS, |_| {});
         let end = &mut world.ends[0];
-        (0..2).for_each(|_| end.qp.fail(cause, &mut end.node));
+        for _ in 0..2 {
+            end.qp.fail(cause, &mut end.node);
+        }
         world.kick(0);
         world.finish();
         assert_eq!(world.ends[0].node.sent, [status, Flushed]);

@@ -4,6 +4,7 @@
 
 mod abi;
 mod adapters;
+mod config;
 mod errors;
 mod ordering;
 mod properties;
@@ -39,7 +40,8 @@ fn post(world: &mut World, opcode: WrOpcode, len: u32) -> [Buffer; 2] {
 
 /// Posts a SEND-like `opcode` on endpoint 0, and a receive of `room` bytes on endpoint 1.
 fn post_with_receive(world: &mut World, opcode: WrOpcode, len: u32, room: u32) -> [Buffer; 2] {
-    let ([local, _], target) = (buffers(world, len), world.ends[1].node.zeroed(room));
+    let [local, _] = buffers(world, len);
+    let target = world.ends[1].node.zeroed(room);
     world.ends[1].node.post_receive(Ok(target));
     world.ends[0].node.post(Request::new(opcode, len), local);
     [local, target]

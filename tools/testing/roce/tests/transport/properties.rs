@@ -15,7 +15,7 @@ impl Drop for Case {
     }
 }
 
-fn for_seeds(count: u64, check: impl Fn(&mut Random)) {
+pub(crate) fn for_seeds(count: u64, check: impl Fn(&mut Random)) {
     let seeds = std::env::var("SEEDS").unwrap_or(format!("0..{count}"));
     let (start, end) = seeds.split_once("..").expect("SEEDS is START..END");
     for seed in start.parse().unwrap()..end.parse().unwrap() {

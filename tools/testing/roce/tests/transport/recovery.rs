@@ -34,7 +34,9 @@ fn every_size_arrives_at_every_mtu_across_the_psn_wrap() {
         }
         assert_eq!(world.ends[0].node.sent, [Status::Success; 36]);
         assert_eq!(world.ends[0].node.counted(Count::Resent), 0);
-        assert!(world.ends.iter().all(|end| !end.node.batched.contains(&0)));
+        for end in &world.ends {
+            assert!(end.node.batched.sent > 0 && end.node.batched.received > 0);
+        }
     }
 }
 
@@ -112,7 +114,9 @@ fn reads_keep_to_max_rd_atomic() {
         ..settings()
     });
     world.backward = Link::lossy(1.0);
-    (0..5).for_each(|_| _ = post(&mut world, WrOpcode::Read, 8));
+    for _ in 0..5 {
+        post(&mut world, WrOpcode::Read, 8);
+    }
     world.run_for(MS, |_| {});
     assert_eq!(psns(&world.forward), [0, 1]);
 }

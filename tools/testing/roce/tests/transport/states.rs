@@ -73,7 +73,9 @@ fn draining_finishes_what_has_begun_and_begins_nothing() {
 fn the_error_state_flushes_all_work_however_late() {
     let mut world = World::rc();
     world.forward.drop_first(u32::MAX, psn(1));
-    (0..200).for_each(|_| _ = post_with_receive(&mut world, SEND, 2000, 2000));
+    for _ in 0..200 {
+        post_with_receive(&mut world, SEND, 2000, 2000);
+    }
     world.run_for(MS, |_| {});
     for end in 0..2 {
         world.ends[end].enter(State::Error);
@@ -116,7 +118,9 @@ fn a_qp_that_stops_receiving_first_acknowledges_what_it_has_executed() {
 fn a_shared_receive_queue_loses_only_the_receive_in_use() {
     let mut world = World::new(0, [OURS, Engine::Shared], &settings());
     world.forward.drop_first(u32::MAX, psn(1));
-    (0..3).for_each(|_| _ = post_with_receive(&mut world, SEND, 2000, 2000));
+    for _ in 0..3 {
+        post_with_receive(&mut world, SEND, 2000, 2000);
+    }
     world.run_for(MS, |_| {});
     world.ends[1].enter(State::Error);
     world.kick(1);
@@ -137,15 +141,13 @@ fn a_reset_qp_starts_afresh() {
     while world.ends[1].node.kept() == 0 {
         world.step(u64::MAX);
     }
-    world
-        .ends
-        .iter_mut()
-        .for_each(|end| end.enter(State::Reset));
+    for end in &mut world.ends {
+        end.enter(State::Reset);
+    }
     world.finish();
-    world
-        .ends
-        .iter_mut()
-        .for_each(|end| end.bring_up(&settings(), State::Rts));
+    for end in &mut world.ends {
+        end.bring_up(&settings(), State::Rts);
+    }
     let buffers = post(&mut world, WRITE, 3000);
     world.finish();
     assert!(same(&world, buffers));

@@ -45,12 +45,12 @@ fn stream(world: &mut World, opcode: WrOpcode, time: Nanos) -> Vec<f64> {
 
 fn rate(engines: [Engine; 2], opcode: WrOpcode, link: impl Fn() -> Link) -> f64 {
     let mut world = World::new(1, engines, &settings());
-    (world.forward, world.backward, world.cpu) = (link(), link(), SLOW_CPU);
+    world.forward = link();
+    world.backward = link();
+    world.cpu = SLOW_CPU;
     let rate = stream(&mut world, opcode, 2 * SECOND)[0];
-    let (window, counters) = (
-        world.ends[0].qp.snapshot().window,
-        world.ends[0].node.counters(),
-    );
+    let window = world.ends[0].qp.snapshot().window;
+    let counters = world.ends[0].node.counters();
     println!("{engines:?} {opcode:?}: {rate:.1} MiB/s, window {window}, {counters:?}");
     rate
 }
@@ -121,7 +121,8 @@ fn reordering_by_more_than_the_first_guess_is_learnt() {
 /// Three connections into one port, of which the fastest gets under `spread` times the slowest's.
 fn bottleneck(opcode: WrOpcode, port: Link, spread: f64) -> World {
     let mut world = World::new(2, [OURS; 2], &settings());
-    let (capacity, queue) = (port.rate as f64 / MIB, port.queue);
+    let capacity = port.rate as f64 / MIB;
+    let queue = port.queue;
     // Which flow loses a packet is chance, so shares even out only over many fillings of the queue.
     // One that cannot hold a burst of each flow makes them wait for probes, which takes more still.
     let fillings = if queue < 32 << 10 { 18_000 } else { 3000 };
@@ -273,7 +274,9 @@ fn credits_spare_a_slow_receiver() {
             world.ends[0].node.post(Request::new(SEND, 4096), source);
         }
         for _ in 0..100 {
-            (0..4).for_each(|_| world.ends[1].node.post_receive(Ok(target)));
+            for _ in 0..4 {
+                world.ends[1].node.post_receive(Ok(target));
+            }
             world.run_for(2 * MS, |_| {});
         }
         assert_eq!(world.ends[0].node.sent, [Status::Success; 400]);

@@ -77,7 +77,8 @@ fn a_datagram_follows_the_grh() {
     world.finish();
     let (grh, payload) = world.ends[1].node.contents(target).split_at(40);
     assert!(grh == [0x66; 40] && payload == world.ends[0].node.contents(source));
-    let (imm_or_inv, source) = (ImmOrInv::Immediate(5), World::number(0));
+    let imm_or_inv = ImmOrInv::Immediate(5);
+    let source = World::number(0);
     let received = Received {
         len: 1064,
         is_write: false,
@@ -97,7 +98,9 @@ fn datagrams_that_cannot_be_delivered_are_counted() {
     ] {
         let mut world = pair(QpType::Ud);
         post_with_receive(&mut world, datagram(qkey), len, room);
-        (0..2).for_each(|_| _ = post(&mut world, datagram(0x1111), 8));
+        for _ in 0..2 {
+            post(&mut world, datagram(0x1111), 8);
+        }
         world.finish();
         assert_eq!(world.ends[0].node.sent, [Success; 3]);
         assert_eq!(world.ends[end].node.counted(count), 1);

@@ -76,7 +76,8 @@ const SEND_V6: &str = "66a1234500201109 20010db8000000000000000000000001
 fn the_table_agrees_with_the_bitwise_crc_at_every_short_length() {
     let bytes: Vec<u8> = (0..=icrc::SHORT).map(|at| (at * 37 + 11) as u8).collect();
     for len in 0..=icrc::SHORT {
-        let (seed, bytes) = (0x1234_5678, &bytes[..len]);
+        let seed = 0x1234_5678;
+        let bytes = &bytes[..len];
         assert_eq!(icrc::absorb(seed, bytes), crc32_le(seed, bytes), "{len}");
     }
 }
@@ -95,7 +96,9 @@ fn one_crc_over_a_run_of_packets_finds_any_wrong_one() {
             bytes.extend(icrc::finish(crc32_le(seed, &body)));
         }
         let mut run = icrc::Run::new(len).unwrap();
-        seeds[1..].iter().for_each(|&seed| run.push(seed));
+        for &seed in &seeds[1..] {
+            run.push(seed);
+        }
         assert_eq!(crc32_le(seeds[0], &bytes), run.crc(), "{mtu}");
         for at in [0, len - 1, len + 100, 3 * len - 1] {
             bytes[at] ^= 1;
@@ -230,7 +233,8 @@ fn extended_headers_are_the_specifications() {
         rkey: Rkey(0xa1a2_a3a4),
         len: 8,
     };
-    let (at, bth) = ("0102030405060708 a1a2a3a4", "40ffff 00000011 00000007");
+    let at = "0102030405060708 a1a2a3a4";
+    let bth = "40ffff 00000011 00000007";
     let aeth = Aeth {
         syndrome: Syndrome::Ack(Credits::at_most(7)),
         msn: 2,
