@@ -30,22 +30,26 @@ struct PlannedNak {
 pub(crate) struct PageWait {
     /// When an access last found its page missing, while the wait for pages lasts.
     blocked_at: Option<Nanos>,
+    /// An access has found its page missing since the end of the last advance.
+    has_just_blocked: bool,
     planned_nak: Option<PlannedNak>,
 }
 
 impl PageWait {
     /// An access has found its page missing. Returns how much longer the wait has lasted by now.
     pub(crate) fn on_blocked(&mut self, now: Nanos) -> Nanos {
+        self.has_just_blocked = true;
         let previous = self.blocked_at.replace(now).unwrap_or(now);
         now.saturating_sub(previous)
     }
 
     /// The QP has advanced. That ends the wait, unless an access has just blocked again.
     #[inline]
-    pub(crate) fn on_advance(&mut self, now: Nanos) {
-        if self.blocked_at != Some(now) {
+    pub(crate) fn on_advance(&mut self) {
+        if !self.has_just_blocked {
             self.blocked_at = None;
         }
+        self.has_just_blocked = false;
     }
 
     /// Whether to send an RNR NAK now, given that the peer's packets are held up at `position`.

@@ -71,6 +71,15 @@ impl From<Violation> for NotExecuted {
     }
 }
 
+/// A place in the peer's requests, as a NAK names it.
+#[derive(Clone, Copy)]
+pub(crate) struct Place {
+    pub(crate) psn: Psn,
+    /// How many messages end before `psn`. An adapter may complete that many requests when the NAK
+    /// comes, so a READ that is not yet answered must not be among them (C9-148).
+    msn: u32,
+}
+
 /// The last time that the expected PSN was seen to have moved, and where to.
 #[derive(Debug, Default)]
 struct LastProgress {
@@ -101,6 +110,14 @@ impl Responder {
         self.expected = psn;
         self.last_progress.expected = psn;
         self.acks.start(psn);
+    }
+
+    /// The place of the next request packet to execute.
+    fn expected_place(&self) -> Place {
+        Place {
+            psn: self.expected,
+            msn: self.msn,
+        }
     }
 
     /// Tells the application why the responder has failed.

@@ -15,7 +15,8 @@ pub struct Progress {
     pub more: bool,
     /// New requests, or new packets of one, did not fit the budget.
     pub more_requests: bool,
-    /// Memory has to be paged in: call again from a context that may sleep.
+    /// Memory has to be paged in, which takes a context that may sleep. Until that is done, call
+    /// again every few milliseconds, so that the QP can keep its connection alive.
     pub blocked: bool,
     /// Call again at this time, if nothing happens before. A call that is too early is harmless.
     pub deadline: Option<Nanos>,
@@ -38,7 +39,7 @@ impl Qp {
         if progress.blocked {
             self.pause_timeout(now);
         }
-        self.page_wait.on_advance(now);
+        self.page_wait.on_advance();
         if self.state == State::Sqd && !self.requester.is_busy() {
             self.raise_if_pending(Event::SqDrained, host);
         }

@@ -123,13 +123,12 @@ impl Qp {
         }
         self.pause_timeout(now);
         let position = Position {
-            unanswered_request: self.responder.first_unanswered(host),
+            unanswered_request: self.responder.first_unanswered(host).psn,
             missing_response: self.requester.unacked,
         };
         if self.page_wait.poll_nak(now, position, host.config()) {
             let cx = &mut Context::new(host, &self.setup, &mut self.pacer, now);
-            let psn = position.unanswered_request;
-            self.responder.send_rnr_nak(cx, psn, RNR_TIMER);
+            self.responder.put_peer_off(cx, RNR_TIMER);
         }
     }
 

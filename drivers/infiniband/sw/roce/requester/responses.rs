@@ -118,18 +118,21 @@ impl Requester {
                     return Err(Stop::send(refused.index, Cause::Refused { nak, range }));
                 }
             }
-            _ if is_outdated => cx.host.count(Count::StaleResponse),
-            Syndrome::Ack(credits) => {
+            // The peer may have executed a READ, and yet wait for a page to repeat a lost response.
+            Syndrome::RnrNak(timer) if !is_outdated || psn == self.unacked => {
+                self.receive_rnr_nak(cx, psn, timer)?;
+            }
+            Syndrome::Ack(credits) if !is_outdated => {
                 // Our outstanding requests will use up some of the receives that it counts.
                 let posted = credits.get();
                 self.credits = posted.map(|posted| posted.saturating_sub(self.receives_needed));
                 self.recovery.on_ack(end);
             }
-            Syndrome::Nak(_) => {
+            Syndrome::Nak(_) if !is_outdated => {
                 cx.host.count(Count::SequenceNakReceived);
                 self.recovery.on_sequence_nak(psn);
             }
-            Syndrome::RnrNak(timer) => self.receive_rnr_nak(cx, psn, timer)?,
+            _ => cx.host.count(Count::StaleResponse),
         }
         Ok(())
     }

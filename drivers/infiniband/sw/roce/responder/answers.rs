@@ -3,10 +3,10 @@
 //! Sending what an RC responder owes its peer: responses, ACKs and NAKs.
 
 use super::naks::Retryable;
-use super::{acks, Responder};
+use super::{acks, Place, Responder};
 use crate::context::{Context, Stop};
 use crate::wire::{Aeth, Extension, Nak, Operation, RnrTimer, Syndrome};
-use crate::{Cause, Count, Fault, Host, Psn, Reason, Status, Violation, MAX_WINDOW};
+use crate::{Cause, Count, Fault, Host, Reason, Status, Violation, MAX_WINDOW};
 
 impl Responder {
     /// Sends the responses to READs and atomic operations. Returns whether all have gone.
@@ -20,7 +20,12 @@ impl Responder {
             Err(read) if read.fault.would_block() => Err(Stop::Blocked),
             Err(read) => {
                 let violation = Violation::Access(read.range, read.fault);
-                Err(self.refuse_request(cx, read.psn, Operation::ReadRequest, violation))
+                Err(refuse_request(
+                    cx,
+                    read.place,
+                    Operation::ReadRequest,
+                    violation,
+                ))
             }
         }
     }
@@ -34,7 +39,7 @@ impl Responder {
             Some(Retryable::Rnr) => {
                 self.acks.on_nak();
                 let timer = RnrTimer::new(cx.setup.attributes.min_rnr_timer);
-                self.send_rnr_nak(cx, self.expected, timer);
+                send_rnr_nak(cx, self.expected_place(), timer);
             }
             Some(Retryable::Sequence) => {
                 self.acks.on_nak();
@@ -42,7 +47,7 @@ impl Responder {
                     self.acks.flush(cx);
                 }
                 cx.host.count(Count::OutOfSequence);
-                self.send_nak(cx, self.expected, Syndrome::Nak(Nak::Sequence));
+                send_nak(cx, self.expected_place(), Syndrome::Nak(Nak::Sequence));
             }
             None if !self.kept.is_empty() && self.naks.holds_ack_back(self.expected) => {}
             None => self.acks.send_if_due(cx),
@@ -60,68 +65,76 @@ impl Responder {
         self.acks.flush(cx);
     }
 
-    /// The first PSN that is not yet executed, or whose response is still to be sent.
-    pub(crate) fn first_unanswered<H: Host>(&self, host: &mut H) -> Psn {
-        self.responses.first_unsent(host).unwrap_or(self.expected)
+    /// The first packet that is not yet executed, or whose response is still to be sent.
+    pub(crate) fn first_unanswered<H: Host>(&self, host: &mut H) -> Place {
+        self.responses
+            .first_unsent(host)
+            .unwrap_or(self.expected_place())
     }
 
-    /// Asks the peer to send `psn` again after `wait`.
-    pub(crate) fn send_rnr_nak<H: Host>(&self, cx: &mut Context<'_, H>, psn: Psn, wait: RnrTimer) {
-        cx.host.count(Count::RnrSent);
-        self.send_nak(cx, psn, Syndrome::RnrNak(wait));
+    /// Asks the peer to send its first unanswered request again after `wait`, as a page is slow.
+    pub(crate) fn put_peer_off<H: Host>(&mut self, cx: &mut Context<'_, H>, wait: RnrTimer) {
+        let place = self.first_unanswered(cx.host);
+        send_rnr_nak(cx, place, wait);
+        // If that was a replay, the peer may have had the first response after all. It then ignores
+        // the NAK, so the replay must not hold up later requests. If not, it will ask again.
+        self.responses.cancel_replays(cx.host);
     }
+}
 
-    /// Tells the peer that its request with `psn` has ended the connection (C9-124, C9-125).
-    #[cold]
-    pub(super) fn refuse_request<H: Host>(
-        &self,
-        cx: &mut Context<'_, H>,
-        psn: Psn,
-        operation: Operation,
-        violation: Violation,
-    ) -> Stop {
-        let nak = match violation {
-            Violation::Access(..) | Violation::Invalidate(_) => Nak::RemoteAccess,
-            _ => Nak::InvalidRequest,
-        };
-        self.send_error_nak(cx, psn, nak);
-        Stop::Receive(Cause::Request {
-            operation,
-            violation,
-        })
-    }
+/// Asks the peer to send the packet at `place` again after `wait`.
+fn send_rnr_nak<H: Host>(cx: &mut Context<'_, H>, place: Place, wait: RnrTimer) {
+    cx.host.count(Count::RnrSent);
+    send_nak(cx, place, Syndrome::RnrNak(wait));
+}
 
-    /// Tells the peer that the connection has ended, because our receive met `fault`.
-    #[cold]
-    pub(super) fn refuse_for_bad_receive<H: Host>(
-        &self,
-        cx: &mut Context<'_, H>,
-        fault: Fault,
-    ) -> Stop {
-        // An imposed status gets the same NAK as a real error with that status would.
-        let nak = match fault.reason {
-            Reason::Imposed(Status::LocalLength | Status::RemoteInvalidRequest) => {
-                Nak::InvalidRequest
-            }
-            Reason::Imposed(Status::LocalAccess) => Nak::RemoteAccess,
-            _ => Nak::RemoteOperation,
-        };
-        self.send_error_nak(cx, self.expected, nak);
-        Stop::Receive(Cause::Receive(fault))
-    }
+/// Tells the peer that its request at `place` has ended the connection (C9-124, C9-125).
+#[cold]
+pub(super) fn refuse_request<H: Host>(
+    cx: &mut Context<'_, H>,
+    place: Place,
+    operation: Operation,
+    violation: Violation,
+) -> Stop {
+    let nak = match violation {
+        Violation::Access(..) | Violation::Invalidate(_) => Nak::RemoteAccess,
+        _ => Nak::InvalidRequest,
+    };
+    send_error_nak(cx, place, nak);
+    Stop::Receive(Cause::Request {
+        operation,
+        violation,
+    })
+}
 
-    /// Counts and sends a NAK that ends the connection.
-    fn send_error_nak<H: Host>(&self, cx: &mut Context<'_, H>, psn: Psn, nak: Nak) {
-        match nak {
-            Nak::InvalidRequest => cx.host.count(Count::InvalidRequest),
-            Nak::RemoteAccess => cx.host.count(Count::AccessViolation),
-            Nak::RemoteOperation | Nak::Sequence => {}
-        }
-        self.send_nak(cx, psn, Syndrome::Nak(nak));
-    }
+/// Tells the peer that the connection has ended, because our receive met `fault`.
+#[cold]
+pub(super) fn refuse_for_bad_receive<H: Host>(
+    cx: &mut Context<'_, H>,
+    place: Place,
+    fault: Fault,
+) -> Stop {
+    // An imposed status gets the same NAK as a real error with that status would.
+    let nak = match fault.reason {
+        Reason::Imposed(Status::LocalLength | Status::RemoteInvalidRequest) => Nak::InvalidRequest,
+        Reason::Imposed(Status::LocalAccess) => Nak::RemoteAccess,
+        _ => Nak::RemoteOperation,
+    };
+    send_error_nak(cx, place, nak);
+    Stop::Receive(Cause::Receive(fault))
+}
 
-    fn send_nak<H: Host>(&self, cx: &mut Context<'_, H>, psn: Psn, syndrome: Syndrome) {
-        let aeth = Extension::Ack(Aeth::new(syndrome, self.msn));
-        cx.transmit_empty(&cx.headers(Operation::Acknowledge, psn, aeth));
+/// Counts and sends a NAK that ends the connection.
+fn send_error_nak<H: Host>(cx: &mut Context<'_, H>, place: Place, nak: Nak) {
+    match nak {
+        Nak::InvalidRequest => cx.host.count(Count::InvalidRequest),
+        Nak::RemoteAccess => cx.host.count(Count::AccessViolation),
+        Nak::RemoteOperation | Nak::Sequence => {}
     }
+    send_nak(cx, place, Syndrome::Nak(nak));
+}
+
+fn send_nak<H: Host>(cx: &mut Context<'_, H>, place: Place, syndrome: Syndrome) {
+    let aeth = Extension::Ack(Aeth::new(syndrome, place.msn));
+    cx.transmit_empty(&cx.headers(Operation::Acknowledge, place.psn, aeth));
 }

@@ -2,7 +2,7 @@
 
 //! Receiving requests on RC, and executing each once and in order.
 
-use super::{NotExecuted, Responder};
+use super::{answers, NotExecuted, Responder};
 use crate::context::{Context, Stop};
 use crate::wire::{Headers, Operation};
 use crate::{Count, Host, Nanos, Packet, Violation, MAX_WINDOW};
@@ -172,10 +172,19 @@ impl Responder {
             }
             NotExecuted::Violation(violation) if may_refuse => {
                 let operation = packet.headers.operation;
-                return Err(self.refuse_request(cx, self.expected, operation, violation));
+                return Err(answers::refuse_request(
+                    cx,
+                    self.expected_place(),
+                    operation,
+                    violation,
+                ));
             }
             NotExecuted::BadReceive(fault) if may_refuse => {
-                return Err(self.refuse_for_bad_receive(cx, fault));
+                return Err(answers::refuse_for_bad_receive(
+                    cx,
+                    self.expected_place(),
+                    fault,
+                ));
             }
             NotExecuted::Deferred | NotExecuted::Violation(_) | NotExecuted::BadReceive(_) => {
                 self.defer(cx, packet);

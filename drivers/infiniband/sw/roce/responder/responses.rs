@@ -2,6 +2,7 @@
 
 //! Sending the responses to READs and atomic operations, and replaying them (9.7.5.1.4).
 
+use super::Place;
 use crate::context::Context;
 use crate::invariant::{Exact, OrWarn};
 use crate::resource::{Cursor, ResponderResource, Response};
@@ -12,7 +13,7 @@ use crate::{Count, Fault, Host, Psn, Range, Source, MAX_WINDOW};
 #[derive(Clone, Copy)]
 pub(super) struct FailedRead {
     /// The first response that was not sent.
-    pub(super) psn: Psn,
+    pub(super) place: Place,
     /// All that the READ asked for.
     pub(super) range: Range,
     pub(super) fault: Fault,
@@ -84,17 +85,17 @@ impl Responses {
         self.cursor.map_or(0, |cursor| cursor.next)
     }
 
-    /// The PSN of the next response to send or to replay, if there is one.
-    pub(super) fn first_unsent<H: Host>(&self, host: &mut H) -> Option<Psn> {
+    /// The place of the next response to send or to replay, if there is one.
+    pub(super) fn first_unsent<H: Host>(&self, host: &mut H) -> Option<Place> {
         if self.oldest_replay > 0 {
             let entry = self.entry(host, self.oldest_replay)?;
-            return Some(entry.psn.plus(entry.replay.next));
+            return Some(place_of(entry, entry.replay.next));
         }
         if self.unsent == 0 {
             return None;
         }
         let entry = self.entry(host, self.unsent)?;
-        Some(entry.psn.plus(self.packets_sent()))
+        Some(place_of(entry, self.packets_sent()))
     }
 
     /// Queues the response to the request with `psn`, and returns how many PSNs it takes.
@@ -150,6 +151,16 @@ impl Responses {
             entry.replay = duplicate.packets;
             self.oldest_replay = self.oldest_replay.max(duplicate.age);
         }
+    }
+
+    /// Forgets all that duplicate requests have asked for.
+    pub(super) fn cancel_replays<H: Host>(&mut self, host: &mut H) {
+        for age in 1..=self.oldest_replay {
+            if let Some(entry) = self.entry(host, age) {
+                entry.replay = Cursor::default();
+            }
+        }
+        self.oldest_replay = 0;
     }
 
     /// Looks for the entry that a duplicate `request` repeats, from the newest on.
@@ -230,6 +241,18 @@ impl Responses {
     }
 }
 
+/// The place of the response of `entry` that has `packets` others before it.
+fn place_of(entry: &ResponderResource, packets: u32) -> Place {
+    let msn = match entry.response {
+        Response::Read { msn, .. } | Response::Atomic { msn, .. } => msn.wrapping_sub(1),
+        Response::None => 0,
+    };
+    Place {
+        psn: entry.psn.plus(packets),
+        msn,
+    }
+}
+
 /// Sends the packets of `entry` that `cursor` has left, as far as the pacer and the budget allow.
 ///
 /// Returns whether all have gone.
@@ -272,7 +295,7 @@ fn send_response<H: Host>(
                 {
                     cursor.next = cursor.next.plus(unsent.sent);
                     return Err(FailedRead {
-                        psn: psn.plus(unsent.sent),
+                        place: place_of(entry, cursor.next),
                         range,
                         fault: unsent.fault,
                     });
