@@ -2,7 +2,9 @@
 
 //! The messages between `ferroce run` and its guest, which share one serial line.
 
+use crate::event::Event;
 use crate::job::{Job, Window};
+use crate::status::StartFailure;
 use anyhow::Result;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -21,7 +23,7 @@ pub enum ToGuest {
     Resize(Window),
     /// Nobody reads this stream any more.
     Close(Stream),
-    /// The time is up: say what the QPs wait for, and kill every process.
+    /// The time is up: say what the guest waits for, and kill every process.
     Stop,
 }
 
@@ -31,10 +33,7 @@ pub enum FromGuest {
     Booted,
     Output(Stream, Vec<u8>),
     InputTaken,
-    /// Something that the user should know.
-    Notice(String),
-    /// What the QPs waited for when the time was up.
-    Stalls(Vec<String>),
+    Event(Event),
     Ended(Outcome),
 }
 
@@ -49,57 +48,90 @@ pub enum Stream {
 pub enum Outcome {
     Exited(u8),
     Killed(i32),
+    NotStarted(StartFailure),
     /// The guest could not do its job.
     Failed(String),
-    /// The kernel is at fault, and its log says more.
-    KernelFault(String),
+    /// The kernel has misbehaved, and its log says more.
+    KernelFailed(String),
 }
 
-/// Sends whole messages, from any thread.
-pub struct Sender<T>(Arc<Mutex<File>>, PhantomData<fn(T)>);
+/// One side's ends of the line.
+pub struct Channel<Sent, Received> {
+    pub sender: Sender<Sent>,
+    pub receiver: Receiver<Received>,
+}
+
+impl<Sent, Received> Channel<Sent, Received> {
+    pub fn new(outgoing: File, incoming: File) -> Self {
+        Self {
+            sender: Sender {
+                line: Arc::new(Mutex::new(outgoing)),
+                message: PhantomData,
+            },
+            receiver: Receiver {
+                line: BufReader::new(incoming),
+                message: PhantomData,
+            },
+        }
+    }
+}
+
+/// Sends whole messages, from any thread. Each has its length before it.
+pub struct Sender<T> {
+    line: Arc<Mutex<File>>,
+    message: PhantomData<fn(T)>,
+}
 
 impl<T> Clone for Sender<T> {
     fn clone(&self) -> Self {
-        Self(self.0.clone(), PhantomData)
+        Self {
+            line: self.line.clone(),
+            message: PhantomData,
+        }
     }
 }
 
 impl<T: Serialize> Sender<T> {
-    pub fn new(line: File) -> Self {
-        Self(Arc::new(Mutex::new(line)), PhantomData)
-    }
-
     pub fn send(&self, message: T) -> io::Result<()> {
         let body = postcard::to_stdvec(&message).map_err(io::Error::other)?;
         let frame = [&body.len().to_ne_bytes()[..], &body].concat();
-        let mut line = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut line = self.line.lock().unwrap_or_else(PoisonError::into_inner);
         line.write_all(&frame)
     }
 }
 
-pub struct Receiver<T>(BufReader<File>, PhantomData<fn() -> T>);
+impl Sender<FromGuest> {
+    pub fn send_event(&self, event: Event) -> io::Result<()> {
+        self.send(FromGuest::Event(event))
+    }
+}
+
+pub struct Receiver<T> {
+    line: BufReader<File>,
+    message: PhantomData<fn() -> T>,
+}
 
 impl<T: DeserializeOwned> Receiver<T> {
-    pub fn new(line: File) -> Self {
-        Self(BufReader::new(line), PhantomData)
-    }
-
     pub fn receive(&mut self) -> Result<T> {
         let mut length = [0; size_of::<usize>()];
-        self.0.read_exact(&mut length)?;
-        let mut body = Vec::new();
+        self.line.read_exact(&mut length)?;
         let length = usize::from_ne_bytes(length) as u64;
-        self.0.by_ref().take(length).read_to_end(&mut body)?;
+        let mut body = Vec::new();
+        self.line.by_ref().take(length).read_to_end(&mut body)?;
         Ok(postcard::from_bytes(&body)?)
     }
 }
 
 /// One of the guest's output streams.
-pub struct StreamWriter(pub Sender<FromGuest>, pub Stream);
+pub struct StreamWriter {
+    pub to_command: Sender<FromGuest>,
+    pub stream: Stream,
+}
 
 impl Write for StreamWriter {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.send(FromGuest::Output(self.1, bytes.to_vec()))?;
+        let message = FromGuest::Output(self.stream, bytes.to_vec());
+        self.to_command.send(message)?;
         Ok(bytes.len())
     }
 

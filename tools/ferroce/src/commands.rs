@@ -2,15 +2,18 @@
 
 //! The commands that run inside a guest.
 
-use crate::hosts::{self, listener, namespace, Host, Impairments, Network, Offloads, Wiring};
+use crate::hosts::namespace::{self, Isolation};
+use crate::hosts::{self, listener, Host, Impairments, Network, Offloads, Wiring};
 use crate::options::{GuestCommand, HostsRequest, Protocol};
-use crate::{faults, status, units};
+use crate::status::{self, StartFailure};
+use crate::{faults, units};
 use anyhow::{anyhow, bail, Result};
 use std::ffi::{OsStr, OsString};
+use std::iter::Peekable;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::time::{Duration, Instant};
-use std::{env, io};
+use std::{env, io, slice};
 
 const PATIENCE: &str = "60";
 const PAUSE: Duration = Duration::from_millis(20);
@@ -33,13 +36,17 @@ pub fn run(command: GuestCommand) -> Result<u8> {
             })?;
             Ok(u8::from(!listens))
         }
-        GuestCommand::Fault { rule } => faults::command(&rule.join(" ")).map(|()| 0),
+        GuestCommand::Fault { rule } => {
+            faults::command(&rule.join(" "))?;
+            Ok(0)
+        }
         GuestCommand::Ssh { arguments } => {
-            let (host, line) = parse_ssh(&arguments)?;
+            let login = Login::parse(&arguments)?;
             let shell = crate::run::user_shell();
-            match line.is_empty() {
-                true => on(&host, &[shell]),
-                false => on(&host, &[shell, "-c".into(), line]),
+            if login.line.is_empty() {
+                on(&login.host, &[shell])
+            } else {
+                on(&login.host, &[shell, "-c".into(), login.line])
             }
         }
     }
@@ -56,15 +63,18 @@ fn wait_for(command: &[OsString]) -> Result<u8> {
     let limit = units::timeout(&limit).map_err(|cause| anyhow!("PATIENCE={limit}: {cause}"))?;
     let start = Instant::now();
     loop {
-        match Command::new(&command[0]).args(&command[1..]).status() {
+        let status = match Command::new(&command[0]).args(&command[1..]).status() {
+            Ok(status) => status.code().map(|code| code as u8),
             Err(error) => return Ok(not_started(&command[0], &error)),
-            Ok(status) => match status.code().map(|code| code as u8) {
-                // A mistake in the command does not mend with time.
-                Some(status @ (0 | status::FAILURE)) => return Ok(status),
-                _ if start.elapsed() < limit => std::thread::sleep(PAUSE),
-                _ => break,
-            },
+        };
+        // Our own status for a failure means a mistake in the command, which time does not mend.
+        if let Some(status @ (0 | status::FAILURE)) = status {
+            return Ok(status);
         }
+        if start.elapsed() >= limit {
+            break;
+        }
+        std::thread::sleep(PAUSE);
     }
     let command = command.join(OsStr::new(" "));
     eprintln!(
@@ -75,35 +85,50 @@ fn wait_for(command: &[OsString]) -> Result<u8> {
 }
 
 fn not_started(program: &OsStr, error: &io::Error) -> u8 {
-    let (status, message) = status::not_started(program, error);
-    eprintln!("ferroce: {message}");
-    status
+    let failure = StartFailure::new(program, error);
+    eprintln!("ferroce: {failure}");
+    failure.status()
 }
 
-/// Returns the host and the line of shell. Options may stand before and after the host.
-fn parse_ssh(arguments: &[OsString]) -> Result<(String, OsString)> {
-    let (mut rest, mut host) = (arguments, None);
-    while let [first, others @ ..] = rest {
-        let word = first.to_string_lossy();
-        rest = if word.starts_with('-') {
-            let value_follows = word.find(|c| SSH_VALUED.contains(c)) == Some(word.len() - 1);
-            others.get(value_follows.into()..).unwrap_or_default()
-        } else if host.is_none() {
-            host = word.rsplit('@').next().map(str::to_owned);
-            others
-        } else {
-            break;
+/// What ssh is asked for.
+struct Login {
+    host: String,
+    /// A line of shell, or empty for an interactive shell.
+    line: OsString,
+}
+
+impl Login {
+    /// Options may stand before and after the host.
+    fn parse(arguments: &[OsString]) -> Result<Self> {
+        let mut rest = arguments.iter().peekable();
+        skip_ssh_options(&mut rest);
+        let Some(destination) = rest.next() else {
+            bail!("this ssh reaches only the guest's hosts: ssh HOST [COMMAND]");
         };
+        let destination = destination.to_string_lossy();
+        let host = destination.rsplit('@').next().unwrap_or_default();
+        skip_ssh_options(&mut rest);
+        Ok(Self {
+            host: Host::name_of(host),
+            line: Vec::from_iter(rest.cloned()).join(OsStr::new(" ")),
+        })
     }
-    let Some(host) = host else {
-        bail!("this ssh reaches only the guest's hosts: ssh HOST [COMMAND]");
-    };
-    Ok((Host::name_of(host), rest.join(OsStr::new(" "))))
+}
+
+fn skip_ssh_options(arguments: &mut Peekable<slice::Iter<'_, OsString>>) {
+    while let Some(option) = arguments.next_if(|word| word.as_encoded_bytes().starts_with(b"-")) {
+        let option = option.to_string_lossy();
+        // As in `-qo VALUE`. In `-p22` the rest of the word is the value.
+        let is_value_next = option.find(|c| SSH_VALUED.contains(c)) == Some(option.len() - 1);
+        if is_value_next {
+            arguments.next();
+        }
+    }
 }
 
 pub fn make_hosts(request: HostsRequest) -> Result<u8> {
     match request {
-        HostsRequest::Empty { name } => hosts::add_empty(&name, false)?,
+        HostsRequest::Empty { name } => hosts::add_empty(&name, Isolation::Network)?,
         HostsRequest::Connected {
             direct,
             single_packets,
@@ -111,24 +136,34 @@ pub fn make_hosts(request: HostsRequest) -> Result<u8> {
             link_type,
             names,
         } => {
+            let wiring = if direct {
+                Wiring::Direct
+            } else {
+                Wiring::Switch(Impairments::default())
+            };
+            let offloads = if single_packets {
+                Offloads::Checksums
+            } else {
+                Offloads::All
+            };
             let network = Network {
                 hosts: &Host::named(names),
-                wiring: match direct {
-                    true => Wiring::Direct,
-                    false => Wiring::Switch(Impairments::default()),
-                },
+                wiring,
                 mtu,
-                offloads: match single_packets {
-                    true => Offloads::Checksums,
-                    false => Offloads::All,
-                },
+                offloads,
                 link_type: &link_type,
-                isolated: false,
+                isolation: Isolation::Network,
             };
             network.build()?;
             for host in network.hosts {
-                let (name, device, netdev) = (&host.name, host.device(&link_type), host.netdev());
-                println!("{name} {device} {netdev} {} {}", host.ipv4(), host.ipv6());
+                println!(
+                    "{} {} {} {} {}",
+                    host.name,
+                    host.device(&link_type),
+                    host.netdev(),
+                    host.ipv4(),
+                    host.ipv6()
+                );
             }
         }
     }
@@ -148,8 +183,10 @@ mod tests {
             ("-oStrictHostKeyChecking=no 10.0.0.2 true", "true"),
         ] {
             let arguments: Vec<OsString> = arguments.split(' ').map(Into::into).collect();
-            assert_eq!(parse_ssh(&arguments).unwrap(), ("b".into(), line.into()));
+            let login = Login::parse(&arguments).unwrap();
+            assert_eq!(login.host, "b");
+            assert_eq!(login.line, line);
         }
-        assert!(parse_ssh(&["-p".into()]).is_err());
+        assert!(Login::parse(&["-p".into()]).is_err());
     }
 }

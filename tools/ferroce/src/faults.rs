@@ -1,13 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Fault rules: checking them, and giving them to the guest's driver.
+//! Injection rules: checking them, and giving them to the guest's driver.
 //!
 //! People name a host in a rule, and the driver knows only devices.
 
+use crate::event::InjectionCount;
 use crate::hosts::{namespace, Host, MAX_HOSTS};
 use anyhow::{anyhow, bail, ensure, Context, Result};
 use rustix::mount::{mount, MountFlags};
-use rxe_common::injection::{Name, Rule, MAX_RULES};
+use rxe_common::injection::{Name, Pattern, Rule, MAX_RULES};
 use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
@@ -24,9 +25,9 @@ fn parse(text: &str) -> Result<Rule> {
 
 /// Puts a device in place of the host, which may also be given by its address or its device.
 fn on_device(mut rule: Rule, hosts: &[Host]) -> Result<Rule> {
-    let name = Host::name_of(rule.host.as_str().to_lowercase());
-    let mut named = hosts.iter().map(|host| (&host.name, host.device("rxe")));
-    let Some((_, device)) = named.find(|(its, device)| name == **its || name == *device) else {
+    let name = Host::name_of(&rule.host.as_str().to_lowercase());
+    let is_meant = |host: &&Host| name == host.name || name == host.device("rxe");
+    let Some(host) = hosts.iter().find(is_meant) else {
         let names = Vec::from_iter(hosts.iter().map(|host| &*host.name));
         bail!(
             "there is no host '{}'; there are: {}",
@@ -34,7 +35,7 @@ fn on_device(mut rule: Rule, hosts: &[Host]) -> Result<Rule> {
             names.join(" ")
         );
     };
-    rule.host = Name::new(&device).context("the device's name is too long")?;
+    rule.host = Name::new(&host.device("rxe")).context("the device's name is too long")?;
     Ok(rule)
 }
 
@@ -68,8 +69,10 @@ pub fn set_up(lines: &[String]) -> Result<()> {
     for path in [RULES, CLEARED] {
         fs::set_permissions(path, PermissionsExt::from_mode(0o666)).context(path)?;
     }
-    let add = |line: &String| write(line).with_context(|| format!("the driver refuses '{line}'"));
-    lines.iter().try_for_each(add)
+    for line in lines {
+        write(line).with_context(|| format!("the driver refuses '{line}'"))?;
+    }
+    Ok(())
 }
 
 fn write(line: &str) -> std::io::Result<()> {
@@ -77,17 +80,35 @@ fn write(line: &str) -> std::io::Result<()> {
     file.write_all(format!("{line}\n").as_bytes())
 }
 
-/// The driver's lines, `fired=N matched=N RULE`, with hosts in place of their devices.
-fn list() -> Result<String> {
-    let lines = fs::read_to_string(RULES)?;
-    let for_people = |line: &str| match Vec::from_iter(line.splitn(3, ' '))[..] {
-        [fired, matched, rule] => {
-            let rule = rule.strip_prefix("rxe_").unwrap_or(rule);
-            format!("{fired} {matched} {rule}\n")
-        }
-        _ => String::new(),
-    };
-    Ok(lines.lines().map(for_people).collect())
+/// Reads lines of the driver's list, `fired=N matched=N RULE`.
+fn parse_list(list: &str) -> Result<Vec<InjectionCount>> {
+    let mut counts = Vec::new();
+    for line in list.lines() {
+        counts.push(parse_line(line).with_context(|| format!("the driver lists '{line}'"))?);
+    }
+    Ok(counts)
+}
+
+fn parse_line(line: &str) -> Option<InjectionCount> {
+    let (fired, rest) = line.strip_prefix("fired=")?.split_once(" matched=")?;
+    let (matched, rule) = rest.split_once(' ')?;
+    let is_random =
+        parse(rule).is_ok_and(|rule| matches!(rule.trigger.pattern, Some(Pattern::Random { .. })));
+    Some(InjectionCount {
+        // That turns a device back into its host.
+        rule: rule.strip_prefix("rxe_").unwrap_or(rule).into(),
+        is_random,
+        matched: matched.parse().ok()?,
+        fired: fired.parse().ok()?,
+    })
+}
+
+/// The counts of every rule of this run, those that were cleared included.
+pub fn counts() -> Result<Vec<InjectionCount>> {
+    let cleared = fs::read_to_string(CLEARED)?;
+    // The program may have unloaded the driver.
+    let current = fs::read_to_string(RULES).unwrap_or_default();
+    parse_list(&(cleared + &current))
 }
 
 /// The program `fault`.
@@ -97,40 +118,40 @@ pub fn command(text: &str) -> Result<()> {
         "fault needs Ferroce's own driver: leave out --driver c"
     );
     if text.trim().is_empty() {
-        return Ok(std::io::stdout().write_all(list()?.as_bytes())?);
+        list()
+    } else if text.trim().eq_ignore_ascii_case("clear") {
+        clear()
+    } else {
+        add(text).with_context(|| format!("fault '{text}'"))
     }
-    if text.trim().eq_ignore_ascii_case("clear") {
-        let mut cleared = File::options().append(true).open(CLEARED)?;
-        cleared.write_all(list()?.as_bytes())?;
-        return Ok(write("clear")?);
-    }
-    let mut hosts = Host::first(MAX_HOSTS);
-    hosts.retain(|host| namespace::exists(&host.name));
-    let add = || {
-        let rule = parse(text)?;
-        match on_device(rule, &hosts) {
-            Ok(rule) => {
-                write(&rule.to_string()).context("the driver refuses it, and dmesg says why")
-            }
-            // The program may have added a device of that name.
-            Err(no_host) => write(&rule.to_string()).map_err(|_| no_host),
-        }
-    };
-    add().with_context(|| format!("fault '{text}'"))
 }
 
-/// A notice for each rule that has not fired.
-pub fn never_fired() -> Vec<String> {
-    let lists = [fs::read_to_string(CLEARED).ok(), list().ok()];
-    let lines = lists.iter().flatten().flat_map(|list| list.lines());
-    let notice = |line: &str| {
-        let (matched, rule) = line.strip_prefix("fired=0 matched=")?.split_once(' ')?;
-        let times = if matched == "1" { "time" } else { "times" };
-        Some(format!(
-            "the fault '{rule}' never fired; it matched {matched} {times}"
-        ))
-    };
-    lines.filter_map(notice).collect()
+fn list() -> Result<()> {
+    let mut lines = String::new();
+    for count in parse_list(&fs::read_to_string(RULES)?)? {
+        lines += &format!(
+            "fired={} matched={} {}\n",
+            count.fired, count.matched, count.rule
+        );
+    }
+    Ok(std::io::stdout().write_all(lines.as_bytes())?)
+}
+
+fn clear() -> Result<()> {
+    let mut cleared = File::options().append(true).open(CLEARED)?;
+    cleared.write_all(&fs::read(RULES)?)?;
+    Ok(write("clear")?)
+}
+
+fn add(text: &str) -> Result<()> {
+    let mut hosts = Host::first(MAX_HOSTS);
+    hosts.retain(|host| namespace::exists(&host.name));
+    let rule = parse(text)?;
+    match on_device(rule, &hosts) {
+        Ok(rule) => write(&rule.to_string()).context("the driver refuses it, and dmesg says why"),
+        // The program may have added a device of that name.
+        Err(no_host) => write(&rule.to_string()).map_err(|_| no_host),
+    }
 }
 
 #[cfg(test)]

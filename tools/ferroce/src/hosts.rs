@@ -10,9 +10,9 @@ mod netem;
 mod netlink;
 pub mod rdma;
 
-use anyhow::{ensure, Context, Result};
+use anyhow::{bail, Context, Result};
 use link::Links;
-use namespace::within;
+use namespace::{within, Isolation};
 pub use netem::Impairments;
 use std::fs;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
@@ -22,6 +22,10 @@ pub const MAX_HOSTS: u8 = 64;
 /// The host that has the bridge.
 pub const SWITCH: &str = "switch";
 pub const BRIDGE: &str = "bridge0";
+/// The netdev by which a host sends to itself.
+pub const LO: &str = "lo";
+/// RoCEv2's UDP port.
+pub const ROCE_PORT: u16 = 4791;
 
 #[derive(Clone)]
 pub struct Host {
@@ -34,10 +38,11 @@ impl Host {
     /// The hosts a to z, aa, ab and so on.
     pub fn first(count: u8) -> Vec<Self> {
         let letter = |index: u8| char::from(b'a' + index);
-        Self::named((0..count).map(|index| match index / 26 {
+        let name = |index: u8| match index / 26 {
             0 => letter(index).into(),
             round => format!("{}{}", letter(round - 1), letter(index % 26)),
-        }))
+        };
+        Self::named((0..count).map(name))
     }
 
     pub fn named(names: impl IntoIterator<Item = String>) -> Vec<Self> {
@@ -48,15 +53,15 @@ impl Host {
     }
 
     /// The name of the host that has this name or address.
-    pub fn name_of(text: String) -> String {
-        let address = text.parse::<IpAddr>().ok();
-        let has_it = |host: &Self| {
-            [host.ipv4().into(), host.ipv6().into()]
-                .map(Some)
-                .contains(&address)
-        };
-        let found = Self::first(MAX_HOSTS).into_iter().find(has_it);
-        found.map_or(text, |host| host.name)
+    pub fn name_of(text: &str) -> String {
+        if let Ok(address) = text.parse::<IpAddr>() {
+            for host in Self::first(MAX_HOSTS) {
+                if address == host.ipv4() || address == host.ipv6() {
+                    return host.name;
+                }
+            }
+        }
+        text.into()
     }
 
     pub fn netdev(&self) -> String {
@@ -116,16 +121,14 @@ pub struct Network<'a> {
     pub mtu: u16,
     pub offloads: Offloads,
     pub link_type: &'a str,
-    /// Whether each host has its own name, shared memory and view of the RDMA devices. The last
-    /// needs the RDMA core's exclusive namespace mode.
-    pub isolated: bool,
+    pub isolation: Isolation,
 }
 
 impl Network<'_> {
     /// Returns when the devices are active and the network carries packets.
     pub fn build(&self) -> Result<()> {
         for host in self.hosts {
-            add_empty(&host.name, self.isolated)?;
+            add_empty(&host.name, self.isolation)?;
         }
         match &self.wiring {
             Wiring::Direct => self.join_directly()?,
@@ -142,8 +145,10 @@ impl Network<'_> {
         if let Wiring::Switch(_) = self.wiring {
             within(SWITCH, || {
                 let links = Links::open()?;
-                let mut ports = self.hosts.iter().map(Host::port);
-                ports.try_for_each(|port| links.wait_until_up(&port))
+                for host in self.hosts {
+                    links.wait_until_up(&host.port())?;
+                }
+                Ok(())
             })?;
         }
         Ok(())
@@ -159,8 +164,9 @@ impl Network<'_> {
     }
 
     fn join_directly(&self) -> Result<()> {
-        ensure!(self.hosts.len() == 2, "one veth joins exactly two hosts");
-        let (a, b) = (&self.hosts[0], &self.hosts[1]);
+        let [a, b] = self.hosts else {
+            bail!("one veth joins exactly two hosts");
+        };
         Links::open()?.add_veth(
             self.end_of(a, &namespace::open_network(&a.name)?),
             self.end_of(b, &namespace::open_network(&b.name)?),
@@ -168,9 +174,10 @@ impl Network<'_> {
     }
 
     fn add_switch(&self, impairments: &Impairments) -> Result<()> {
-        add_empty(SWITCH, false)?;
+        add_empty(SWITCH, Isolation::Network)?;
         within(SWITCH, || {
-            let (links, here) = (Links::open()?, namespace::open_network(SWITCH)?);
+            let links = Links::open()?;
+            let here = namespace::open_network(SWITCH)?;
             let bridge = links.add_bridge(BRIDGE)?;
             for host in self.hosts {
                 let port = link::VethEnd {
@@ -183,7 +190,7 @@ impl Network<'_> {
                 links.add_veth(port, self.end_of(host, &there))?;
                 let port = links.bring_up(&host.port(), Some(bridge))?;
                 if impairments.any() {
-                    links.add_netem(port, impairments)?;
+                    impairments.apply_to_all(port)?;
                 }
             }
             Ok(())
@@ -193,8 +200,12 @@ impl Network<'_> {
 
     fn configure(&self, host: &Host) -> Result<()> {
         let links = Links::open()?;
-        if let Wiring::Switch(_) = self.wiring {
+        if let Wiring::Switch(impairments) = &self.wiring {
             fs::write("/proc/sys/net/ipv6/conf/all/keep_addr_on_down", "1")?;
+            // What a host sends to itself never reaches the switch.
+            if impairments.any() {
+                impairments.apply_to_roce(links.index_of(LO)?)?;
+            }
         }
         let off: &[&str] = match self.offloads {
             Offloads::All => &[],
@@ -232,12 +243,13 @@ impl Network<'_> {
 }
 
 /// Makes a host with only `lo`, whose IPv6 addresses will be usable at once.
-pub fn add_empty(name: &str, isolated: bool) -> Result<()> {
-    namespace::create(name, isolated, || {
+pub fn add_empty(name: &str, isolation: Isolation) -> Result<()> {
+    namespace::create(name, isolation, || {
         for netdevs in ["all", "default"] {
             fs::write(format!("/proc/sys/net/ipv6/conf/{netdevs}/accept_dad"), "0")?;
         }
-        Links::open()?.bring_up("lo", None).map(drop)
+        Links::open()?.bring_up(LO, None)?;
+        Ok(())
     })
     .with_context(|| format!("cannot make host {name}"))
 }

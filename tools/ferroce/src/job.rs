@@ -3,6 +3,7 @@
 //! What the guest is asked to do. Paths are `OsString`s, which serde carries whatever they hold.
 
 use crate::hosts::Impairments;
+use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 use std::ffi::OsString;
 
@@ -21,24 +22,31 @@ pub struct Job {
 
 #[derive(Serialize, Deserialize)]
 pub struct Rdma {
+    pub driver: Driver,
     pub module: OsString,
     pub hosts: u8,
     pub mtu: u16,
     pub impairments: Impairments,
-    pub capture: bool,
-    /// Unlike the C driver, it has faults and says what its QPs wait for.
-    pub is_ferroce: bool,
+    pub wants_capture: bool,
+    /// Whether to send [`Event::Traffic`](crate::event::Event::Traffic).
+    pub wants_traffic: bool,
     pub strict: Option<Strict>,
     /// As the driver takes them.
-    pub faults: Vec<String>,
+    pub injection_rules: Vec<String>,
 }
 
-#[derive(Clone, Default, Serialize, Deserialize)]
+// Only Ferroce's has strict mode and injections, and says what its QPs wait for.
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize, ValueEnum)]
+pub enum Driver {
+    #[default]
+    Ferroce,
+    C,
+}
+
+#[derive(Serialize, Deserialize)]
 pub struct Strict {
-    /// The rules that are switched off.
+    /// The checks and liberties that are switched off.
     pub allowed: Vec<String>,
-    /// In a shell, a program that is run again is no repeat.
-    pub is_shell: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -48,10 +56,16 @@ pub struct Program {
     pub folder: OsString,
     pub user: User,
     pub umask: u32,
-    /// Soft and hard, with `None` for no limit.
-    pub open_files: [Option<u64>; 2],
-    pub stack: [Option<u64>; 2],
+    pub open_files: Limit,
+    pub stack: Limit,
     pub streams: Streams,
+}
+
+/// A resource limit. `None` is unlimited.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Limit {
+    pub soft: Option<u64>,
+    pub hard: Option<u64>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -68,7 +82,7 @@ pub struct Streams {
     pub stdout_is_terminal: bool,
     pub stderr: Stderr,
     /// Whether the caller's terminal is raw, so that echo and line editing are the guest's job.
-    pub raw: bool,
+    pub is_raw: bool,
     pub window: Window,
 }
 

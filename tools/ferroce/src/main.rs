@@ -4,20 +4,22 @@
 //!
 //! One static file plays three parts: the command outside the guest ([`run`]), the guest's first
 //! process ([`init`]), and the commands on the guest's `PATH` ([`commands`]). Only
-//! [`doctor`] looks at the machine's own driver.
+//! [`doctor`] looks at the machine's own driver. `Documentation/command-design.rst` has the design.
 
 mod channel;
 mod commands;
+mod criteria;
 mod doctor;
+mod event;
 mod faults;
 mod hosts;
 mod init;
 mod job;
 mod options;
 mod provider;
+mod report;
 mod run;
 mod status;
-mod strict;
 mod units;
 
 use anyhow::Result;
@@ -28,21 +30,24 @@ use std::process::ExitCode;
 
 fn main() -> ExitCode {
     let name = PathBuf::from(std::env::args_os().next().unwrap_or_default());
-    let status = if GuestCommand::NAMES.iter().any(|ours| name.ends_with(ours)) {
+    let result = if GuestCommand::NAMES.iter().any(|ours| name.ends_with(ours)) {
         commands::run(parse())
     } else {
         ferroce(parse())
     };
-    ExitCode::from(status.unwrap_or_else(|error| {
-        eprintln!("ferroce: {error:#}");
-        status::FAILURE
-    }))
+    match result {
+        Ok(status) => ExitCode::from(status),
+        Err(error) => {
+            eprintln!("ferroce: {error:#}");
+            ExitCode::from(status::FAILURE)
+        }
+    }
 }
 
 fn ferroce(options: Ferroce) -> Result<u8> {
     match options.subcommand {
-        Subcommand::Run { guest, command } => run::run(guest, command),
-        Subcommand::Shell { guest } => run::shell(guest),
+        Subcommand::Run { guest, command } => run::run(&guest, command),
+        Subcommand::Shell { guest } => run::shell(&guest),
         Subcommand::Doctor => doctor::run(),
         Subcommand::Init => init::run(),
         Subcommand::Hosts(request) => commands::make_hosts(request),
@@ -51,13 +56,14 @@ fn ferroce(options: Ferroce) -> Result<u8> {
 
 /// Clap's own status for bad arguments, 2, could be taken for the program's.
 fn parse<T: Parser>() -> T {
-    T::try_parse().unwrap_or_else(|error| {
-        let _ = error.print();
-        let status = if error.use_stderr() {
-            status::FAILURE
-        } else {
-            0
-        };
-        std::process::exit(status.into())
-    })
+    let error = match T::try_parse() {
+        Ok(options) => return options,
+        Err(error) => error,
+    };
+    let _ = error.print();
+    // The answers to `--help` and `--version` come as errors too.
+    if error.use_stderr() {
+        std::process::exit(status::FAILURE.into());
+    }
+    std::process::exit(0)
 }

@@ -2,8 +2,11 @@
 
 //! The command lines. `Documentation/ferroce.rst` is their manual page.
 
+use crate::criteria::{Allowance, Criteria, TrafficNeed};
 use crate::hosts::{Impairments, MAX_HOSTS};
-use crate::{strict, units};
+use crate::job::Driver;
+use crate::units;
+use anyhow::{ensure, Result};
 use clap::{value_parser, Args, Parser, ValueEnum};
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -13,6 +16,8 @@ use std::time::Duration;
 const MAX_CPUS: i64 = 64;
 /// IPv6 needs this much.
 const MIN_MTU: i64 = 1280;
+const DEFAULT_MTU: u16 = 1500;
+const DEFAULT_HOSTS: u8 = 2;
 
 const ABOUT_THE_GUEST: &str = "\
 Host a has rxe_a and 10.0.0.1, host b has rxe_b and 10.0.0.2, and so on. PROGRAM runs on a,
@@ -25,8 +30,9 @@ and can use `on HOST COMMAND` and `wait_for is_listening HOST PORT`:
   a send nth=7 status=REM_ACCESS_ERR     a event CQ_ERR     b link-down after=1M
   a reg_mr nth=3 errno=ENOMEM            b drop nth=5
 
-The exit status is PROGRAM's, or 1 in place of 0 after a report of --strict, or 124 after a
-timeout, or 125 if ferroce or its kernel failed.";
+The exit status is PROGRAM's, or 124 after a timeout, or 125 if ferroce or its kernel failed.
+It is 1 in place of 0 after a report of --strict, if a fault never fired, or if
+--require-traffic is not met.";
 
 #[derive(Parser)]
 #[command(name = "ferroce", version, about)]
@@ -69,7 +75,7 @@ pub struct Guest {
     /// Give the run an empty /tmp, /var/tmp and $TMPDIR of its own
     #[arg(long)]
     pub private_tmp: bool,
-    /// End the run after this time, such as 30s or 5min, and show what each QP waits for
+    /// End the run after this time, such as 30s or 5min, and show what the guest waits for
     #[arg(long, value_name = "TIME", value_parser = units::timeout)]
     pub timeout: Option<Duration>,
     /// Be root in the guest, and not yourself
@@ -96,30 +102,73 @@ pub struct Guest {
     pub testing: Testing,
 }
 
+impl Guest {
+    /// Fails for options that do not go together.
+    pub fn criteria(&self) -> Result<Criteria> {
+        let testing = &self.testing;
+        if self.driver == Driver::C {
+            let cure = "needs Ferroce's own driver: leave out --driver c";
+            ensure!(!testing.strict, "--strict {cure}");
+            ensure!(testing.fault.is_empty(), "--fault {cure}");
+        }
+        for allowance in &testing.allow {
+            ensure!(
+                testing.strict || *allowance == Allowance::Unfired,
+                "--allow {0} needs --strict, since {0} is one of its rules",
+                allowance.name()
+            );
+        }
+        let traffic = if testing.require_traffic {
+            TrafficNeed::Required
+        } else if testing.strict || !testing.fault.is_empty() || self.network.is_changed() {
+            TrafficNeed::Expected
+        } else {
+            TrafficNeed::None
+        };
+        Ok(Criteria {
+            is_strict: testing.strict,
+            allowed: testing.allow.clone(),
+            traffic,
+            is_shell: false,
+        })
+    }
+}
+
 #[derive(Args)]
 #[command(next_help_heading = "Finding bugs")]
 pub struct Testing {
     /// Report what would fail on hardware, and show why each QP fails
     #[arg(long)]
     pub strict: bool,
-    /// Switch this rule of --strict off; repeatable
-    #[arg(long, value_name = "RULE", requires = "strict", value_delimiter = ',')]
-    #[arg(value_parser = strict::parse_rule, long_help = strict::help())]
-    pub allow: Vec<String>,
+    /// Switch this rule of --strict off, or with 'unfired' let a fault never fire; repeatable
+    #[arg(long, value_name = "RULE", value_delimiter = ',')]
+    #[arg(value_parser = Allowance::parse, long_help = about_allow())]
+    pub allow: Vec<Allowance>,
     /// Make something fail, as in 'a send nth=7 status=REM_ACCESS_ERR'; repeatable
     #[arg(long, value_name = "RULE")]
     pub fault: Vec<String>,
+    /// Fail the run if it moves no RoCE packet
+    #[arg(long)]
+    pub require_traffic: bool,
+}
+
+fn about_allow() -> String {
+    format!(
+        "Switch this rule of --strict off, or with 'unfired' let a fault never fire; repeatable. \
+         The rules are:\n  {}",
+        Allowance::names().join("\n  ")
+    )
 }
 
 #[derive(Args)]
 #[command(next_help_heading = "Network")]
 pub struct Network {
     /// How many hosts are on the switch
-    #[arg(long, value_name = "N", default_value_t = 2)]
+    #[arg(long, value_name = "N", default_value_t = DEFAULT_HOSTS)]
     #[arg(value_parser = value_parser!(u8).range(1..=i64::from(MAX_HOSTS)))]
     pub hosts: u8,
     /// The Ethernet MTU; 1500 gives RDMA an MTU of 1024, and 4200 one of 4096
-    #[arg(long, value_name = "BYTES", default_value_t = 1500)]
+    #[arg(long, value_name = "BYTES", default_value_t = DEFAULT_MTU)]
     #[arg(value_parser = value_parser!(u16).range(MIN_MTU..))]
     pub mtu: u16,
     /// Delay each packet, by 50us or 1ms for example
@@ -128,7 +177,7 @@ pub struct Network {
     /// Lose this share of the packets, such as 1%
     #[arg(long, value_name = "PERCENT", value_parser = units::loss)]
     pub loss: Option<f64>,
-    /// Limit what the switch sends to each host, to 100Mbit for example
+    /// Limit what each host receives, to 100Mbit for example
     #[arg(long, value_parser = units::rate)]
     pub rate: Option<u64>,
     /// Write every packet that a host sends to FILE, for Wireshark
@@ -144,13 +193,14 @@ impl Network {
             bytes_per_second: self.rate,
         }
     }
-}
 
-#[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
-pub enum Driver {
-    #[default]
-    Ferroce,
-    C,
+    /// Whether any of these options makes the network other than the default.
+    fn is_changed(&self) -> bool {
+        self.hosts != DEFAULT_HOSTS
+            || self.mtu != DEFAULT_MTU
+            || self.impairments().any()
+            || self.pcap.is_some()
+    }
 }
 
 #[derive(clap::Subcommand)]

@@ -7,155 +7,144 @@ mod kernel;
 mod log;
 mod prerequisites;
 mod relay;
+mod signals;
+mod stdio;
 mod terminal;
+mod watch;
 
-use crate::channel::{Outcome, ToGuest};
+use crate::channel::Outcome;
+use crate::criteria::Criteria;
 use crate::hosts::Host;
 use crate::job::Job;
 use crate::options::Guest;
-use crate::status;
-use anyhow::{bail, Context, Result};
+use crate::report::{text, Ending, Journal, Report};
+use anyhow::{Context, Result};
 use kernel::{Kernel, Stopped};
-use relay::Event;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGWINCH};
+use relay::Relay;
+use signal_hook::consts::SIGQUIT;
 use std::ffi::OsString;
 use std::fs::File;
 use std::path::Path;
-use std::sync::mpsc;
-use std::time::{Duration, Instant};
-
-/// After a timeout, how long the guest has to hand over its output.
-const GRACE: Duration = Duration::from_secs(5);
-/// timeout(1) sends its signal twice, which is not a second request.
-const SAME_REQUEST: Duration = Duration::from_millis(200);
+use std::sync::{mpsc, Arc, Mutex, PoisonError};
+use terminal::RawMode;
+use watch::{End, Watch};
 
 pub fn user_shell() -> OsString {
     let shell = std::env::var_os("SHELL").filter(|shell| !shell.is_empty());
     shell.unwrap_or_else(|| "/bin/sh".into())
 }
 
-pub fn shell(options: Guest) -> Result<u8> {
-    let job = caller::job(&options, vec![user_shell()], true)?;
+/// `ferroce shell`
+pub fn shell(options: &Guest) -> Result<u8> {
+    let criteria = Criteria {
+        is_shell: true,
+        ..options.criteria()?
+    };
+    let job = caller::job(options, &criteria, vec![user_shell()])?;
     for host in Host::first(options.network.hosts) {
-        let (name, device, netdev) = (&host.name, host.device("rxe"), host.netdev());
-        let (ipv4, ipv6) = (host.ipv4(), host.ipv6());
-        eprintln!("host {name}: {device} on {netdev}, {ipv4} and {ipv6}");
+        eprintln!(
+            "host {}: {} on {}, {} and {}",
+            host.name,
+            host.device("rxe"),
+            host.netdev(),
+            host.ipv4(),
+            host.ipv6()
+        );
     }
     eprintln!("This shell is on host a. `on HOST COMMAND` runs a command on another.");
-    run_job(&options, job)
+    conclude(&run_job(options, criteria, job)?)
 }
 
-pub fn run(options: Guest, command: Vec<OsString>) -> Result<u8> {
-    run_job(&options, caller::job(&options, command, false)?)
+/// `ferroce run`
+pub fn run(options: &Guest, command: Vec<OsString>) -> Result<u8> {
+    let criteria = options.criteria()?;
+    let job = caller::job(options, &criteria, command)?;
+    conclude(&run_job(options, criteria, job)?)
 }
 
-fn run_job(options: &Guest, job: Job) -> Result<u8> {
-    let capture = options.network.pcap.as_deref().map(create).transpose()?;
-    let log = options.kernel_log.as_deref().map(create).transpose()?;
+/// Shows the summary, and returns the exit status.
+fn conclude(report: &Report) -> Result<u8> {
+    for paragraph in text::summary(report) {
+        stdio::say(&paragraph, "\n");
+    }
+    if let Ending::Interrupted(signal) = report.ending {
+        // A shell leaves its loop only if its command died of the interrupt. SIGQUIT would
+        // leave a core file.
+        if signal != SIGQUIT {
+            signal_hook::low_level::emulate_default_handler(signal)?;
+        }
+    }
+    Ok(report.status())
+}
+
+/// Fails only if the guest cannot be started. Whatever goes wrong later is in the report.
+fn run_job(options: &Guest, criteria: Criteria, job: Job) -> Result<Report> {
+    let capture = create(options.network.pcap.as_deref())?;
+    let log = create(options.kernel_log.as_deref())?;
     if job.rdma.is_some() {
         prerequisites::warn_without_provider();
     }
 
-    let (events, inbox) = mpsc::channel();
-    relay::watch_signals(events.clone())?;
-    let (kernel, to_guest, from_guest) = Kernel::boot(options, log)?;
-    let raw_mode = job.program.streams.raw.then(terminal::RawMode::enter);
-    let raw_mode = raw_mode.transpose()?;
-    relay::start(job, to_guest.clone(), from_guest, capture, events);
-
-    let mut watch = Watch {
-        deadline: options.timeout.filter(|limit| !limit.is_zero()),
-        ..Watch::default()
+    let (to_watch, news) = mpsc::channel();
+    signals::forward(to_watch.clone())?;
+    let (kernel, channel) = Kernel::boot(options, log)?;
+    let mut raw_mode = None;
+    if job.program.streams.is_raw {
+        raw_mode = Some(RawMode::enter()?);
+    }
+    let journal = Arc::new(Mutex::new(Journal::new(criteria.clone())));
+    let mut watch = Watch::new(options.timeout, channel.sender.clone(), journal.clone());
+    let relay = Relay {
+        to_guest: channel.sender,
+        to_watch,
+        journal: journal.clone(),
+        criteria: criteria.clone(),
+        capture,
+        line_end: if raw_mode.is_some() { "\r\n" } else { "\n" },
     };
-    // A guest that has gone cannot take a message, and the relay reports that.
-    let end = watch.until_end(&inbox, |message| drop(to_guest.send(message)));
-    let Stopped { saving, log } = kernel.stop();
+    relay.start(job, channel.receiver);
+
+    let end = watch.until_end(&news);
+    let stopped = kernel.stop();
     drop(raw_mode);
 
-    if watch.timed_out {
-        eprintln!(
-            "ferroce: the program did not end within {:?}",
-            options.timeout.unwrap_or_default()
-        );
-    }
-    for stall in &watch.stalls {
-        eprintln!("ferroce: {stall}");
-    }
-    match end {
-        End::Guest(Outcome::KernelFault(fault)) => bail!("{}", log.explain(&fault)),
-        End::Lost => bail!("{}", log.explain("the guest's kernel stopped")),
-        End::Guest(Outcome::Failed(cause)) => bail!("{cause}"),
-        _ => saving?,
-    }
-    match end {
-        _ if watch.timed_out => Ok(status::TIMEOUT),
-        End::Guest(Outcome::Exited(status)) => Ok(status),
-        End::Guest(Outcome::Killed(signal)) | End::Interrupted(signal) => {
-            // A shell leaves its loop only if its command died of the interrupt.
-            if watch.interrupt.is_some_and(|(ours, _)| ours == signal) && signal != SIGQUIT {
-                signal_hook::low_level::emulate_default_handler(signal)?;
-            }
-            Ok(status::killed_by(signal))
+    // The relay may still be stuck in a write to the caller, so it is not joined.
+    let mut journal = journal.lock().unwrap_or_else(PoisonError::into_inner);
+    Ok(Report {
+        ending: ending(end, &watch, stopped),
+        events: std::mem::take(&mut *journal).into_entries(),
+        criteria,
+    })
+}
+
+fn create(path: Option<&Path>) -> Result<Option<File>> {
+    let Some(path) = path else {
+        return Ok(None);
+    };
+    let file = File::create(path).with_context(|| format!("cannot write {}", path.display()))?;
+    Ok(Some(file))
+}
+
+/// A failure of ours outranks a timeout, which outranks the program's own end.
+fn ending(end: End, watch: &Watch, stopped: Stopped) -> Ending {
+    let program_ending = match end {
+        End::Guest(Outcome::KernelFailed(how)) => return Ending::Failed(stopped.log.explain(&how)),
+        End::Guest(Outcome::Failed(cause)) => return Ending::Failed(cause),
+        End::Lost => return Ending::Failed(stopped.log.explain("the guest's kernel stopped")),
+        End::Guest(Outcome::Exited(status)) => Ending::Exited(status),
+        End::Guest(Outcome::Killed(signal)) if watch.was_interrupted_by(signal) => {
+            Ending::Interrupted(signal)
         }
-        _ => Ok(status::TIMEOUT),
+        End::Guest(Outcome::Killed(signal)) => Ending::Killed(signal),
+        End::Guest(Outcome::NotStarted(failure)) => Ending::NotStarted(failure),
+        End::Interrupted(signal) => Ending::Interrupted(signal),
+        End::Unanswered => Ending::TimedOut,
+    };
+    if let Err(error) = stopped.saving {
+        return Ending::Failed(format!("{error:#}"));
     }
-}
-
-fn create(path: &Path) -> Result<File> {
-    File::create(path).with_context(|| format!("cannot write {}", path.display()))
-}
-
-enum End {
-    Guest(Outcome),
-    /// The kernel has gone without a word.
-    Lost,
-    /// The guest did not stop after the timeout.
-    Unanswered,
-    /// A signal ended the run without the guest's help.
-    Interrupted(i32),
-}
-
-/// Keeps the time limit and passes signals on.
-#[derive(Default)]
-struct Watch {
-    /// Since the start.
-    deadline: Option<Duration>,
-    timed_out: bool,
-    stalls: Vec<String>,
-    has_job: bool,
-    /// The last signal that asked the run to end, and when.
-    interrupt: Option<(i32, Instant)>,
-}
-
-impl Watch {
-    fn until_end(&mut self, events: &mpsc::Receiver<Event>, send: impl Fn(ToGuest)) -> End {
-        let start = Instant::now();
-        loop {
-            let left = self.deadline.map(|at| at.saturating_sub(start.elapsed()));
-            match events.recv_timeout(left.unwrap_or(Duration::MAX)) {
-                Ok(Event::JobSent) => self.has_job = true,
-                Ok(Event::Stalls(stalls)) => self.stalls = stalls,
-                Ok(Event::Ended(outcome)) => return End::Guest(outcome),
-                Ok(Event::Lost) => return End::Lost,
-                Ok(Event::Signal(signal @ (SIGHUP | SIGINT | SIGQUIT | SIGTERM))) => {
-                    let earlier = self.interrupt.replace((signal, Instant::now()));
-                    match earlier {
-                        None if self.has_job => send(ToGuest::Signal(signal)),
-                        Some((_, then)) if then.elapsed() < SAME_REQUEST => {}
-                        _ => return End::Interrupted(signal),
-                    }
-                }
-                Ok(Event::Signal(_)) if !self.has_job => {}
-                Ok(Event::Signal(SIGWINCH)) => send(ToGuest::Resize(terminal::window())),
-                Ok(Event::Signal(signal)) => send(ToGuest::Signal(signal)),
-                Err(_) => {
-                    if std::mem::replace(&mut self.timed_out, true) || !self.has_job {
-                        return End::Unanswered;
-                    }
-                    self.deadline = Some(start.elapsed() + GRACE);
-                    send(ToGuest::Stop);
-                }
-            }
-        }
+    if watch.has_timed_out() {
+        return Ending::TimedOut;
     }
+    program_ending
 }

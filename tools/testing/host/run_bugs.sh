@@ -65,14 +65,15 @@ outlives_the_device() {
 }
 
 fault_options() {
-	says 0 "^ferroce: the fault 'b drop nth=5' never fired; it matched 0 times$" \
+	says 1 "^ferroce: the fault 'b drop nth=5' never fired; it matched 0 times$NL" \
 		run --fault 'A send nth=3 status=REM_ACCESS_ERR' --fault 'b drop nth=5' ./writer none 1 4 >out
 	expect_eq "the completions" "$(completions out)" "1:0 2:0 3:$REM_ACCESS_ERR 4:$WR_FLUSH_ERR"
 }
 
 fault_program() {
 	says 0 "^writer: reg_mr: Cannot allocate memory
-ferroce: the fault 'a send nth=9 status=LOC_LEN_ERR' never fired; it matched 2 times$" run_line '
+ferroce: the fault 'a send nth=9 status=LOC_LEN_ERR' never fired; it matched 2 times$" \
+		run_line --allow unfired '
 		test "$(id -u)" != 0
 		fault a send nth=9 status=LOC_LEN_ERR
 		./writer none 1 2 >/dev/null

@@ -53,5 +53,5 @@ pub fn turn_off(netdev: &str, features: &[&str]) -> Result<()> {
     ];
     let family = u16::from_ne_bytes(family);
     let request = Untyped::new(family, &header(MSG_FEATURES_SET), &attributes);
-    socket.request(request, 0).map(drop)
+    socket.command(request, 0)
 }

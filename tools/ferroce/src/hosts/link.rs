@@ -2,7 +2,6 @@
 
 //! Netdevs, addresses and neighbours, by rtnetlink.
 
-use super::netem::Impairments;
 use super::netlink::Netlink;
 use anyhow::{bail, Context, Result};
 use netlink_packet_core::NLM_F_CREATE;
@@ -11,7 +10,6 @@ use netlink_packet_route::link::{
     InfoData, InfoKind, InfoVeth, LinkAttribute, LinkFlags, LinkInfo, LinkMessage, State,
 };
 use netlink_packet_route::neighbour::{NeighbourAttribute, NeighbourMessage, NeighbourState};
-use netlink_packet_route::tc::{TcAttribute, TcHandle, TcMessage};
 use netlink_packet_route::{AddressFamily, RouteNetlinkMessage as Message};
 use std::fs::File;
 use std::net::IpAddr;
@@ -37,8 +35,9 @@ impl VethEnd<'_> {
             LinkAttribute::Mtu(self.mtu.into()),
             LinkAttribute::NetNsFd(self.netns.as_raw_fd()),
         ]);
-        let mac = self.mac.map(|mac| LinkAttribute::Address(mac.into()));
-        link.attributes.extend(mac);
+        if let Some(mac) = self.mac {
+            link.attributes.push(LinkAttribute::Address(mac.into()));
+        }
         link
     }
 }
@@ -71,15 +70,17 @@ impl Links {
         let mut link = named(name);
         link.header.flags = LinkFlags::Up;
         link.header.change_mask = LinkFlags::Up;
-        link.attributes
-            .extend(bridge.map(LinkAttribute::Controller));
-        self.0.request(Message::SetLink(link), 0)?;
+        if let Some(bridge) = bridge {
+            link.attributes.push(LinkAttribute::Controller(bridge));
+        }
+        self.0.command(Message::SetLink(link), 0)?;
         self.index_of(name)
     }
 
     /// Asking makes the kernel act on a new carrier at once, and not up to a second later.
     pub fn wait_until_up(&self, name: &str) -> Result<()> {
-        let (start, up) = (Instant::now(), LinkAttribute::OperState(State::Up));
+        let start = Instant::now();
+        let up = LinkAttribute::OperState(State::Up);
         while !self.get(name)?.attributes.contains(&up) {
             if start.elapsed() > UP_WITHIN {
                 bail!("{name} does not come up");
@@ -115,16 +116,6 @@ impl Links {
         self.create(Message::NewNeighbour(message))
     }
 
-    pub fn add_netem(&self, netdev: u32, impairments: &Impairments) -> Result<()> {
-        let mut message = TcMessage::with_index(netdev as i32);
-        message.header.parent = TcHandle::ROOT;
-        message.attributes = vec![
-            TcAttribute::Kind("netem".into()),
-            TcAttribute::Other(impairments.netem_options()),
-        ];
-        self.create(Message::NewQueueDiscipline(message))
-    }
-
     pub fn get(&self, name: &str) -> Result<LinkMessage> {
         let replies = self.0.request(Message::GetLink(named(name)), 0);
         match replies.with_context(|| name.to_owned())?.pop() {
@@ -134,7 +125,7 @@ impl Links {
     }
 
     fn create(&self, message: Message) -> Result<()> {
-        self.0.request(message, NLM_F_CREATE).map(drop)
+        self.0.command(message, NLM_F_CREATE)
     }
 }
 

@@ -27,7 +27,10 @@ pub fn by_tcp(port: u16) -> Result<bool> {
 /// A listener on any address shows on every host's device, so its owner decides.
 pub fn by_cm(port: u16) -> Result<bool> {
     let here = fs::read_link("/proc/thread-self/ns/net")?;
-    let is_here = |pid| fs::read_link(format!("/proc/{pid}/ns/net")).is_ok_and(|its| its == here);
+    let is_here = |pid| {
+        let namespace = fs::read_link(format!("/proc/{pid}/ns/net"));
+        namespace.is_ok_and(|namespace| namespace == here)
+    };
     let listeners = Devices::open()?.listeners()?;
     Ok(listeners
         .iter()

@@ -8,13 +8,22 @@ use rustix::mount::{self, MountFlags, MountPropagationFlags, UnmountFlags};
 use rustix::thread::{self, UnshareFlags};
 use std::fs::{self, File};
 use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 const NETWORKS: &str = "/run/netns";
-/// Has a folder for each isolated host.
+/// Has a folder for each host with full isolation.
 const ISOLATED: &str = "/run/ferroce/hosts";
 /// By this and its IPC namespace, middleware decides whether a peer is on the same machine.
 const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
+
+/// What a host has for itself.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Isolation {
+    Network,
+    /// Also its name, its boot id, System V IPC and `/dev/shm`.
+    Full,
+}
 
 /// Namespaces and credentials belong to a thread, so `work` can change them and leave ours alone.
 pub fn in_new_thread<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
@@ -31,12 +40,16 @@ pub fn within<T: Send>(host: &str, work: impl FnOnce() -> Result<T> + Send) -> R
 }
 
 /// Makes a host, and does `work` in it.
-pub fn create(host: &str, isolated: bool, work: impl FnOnce() -> Result<()> + Send) -> Result<()> {
+pub fn create(
+    host: &str,
+    isolation: Isolation,
+    work: impl FnOnce() -> Result<()> + Send,
+) -> Result<()> {
     share_networks()?;
     in_new_thread(|| {
         unshare(UnshareFlags::NEWNET)?;
         keep("net", &Path::new(NETWORKS).join(host))?;
-        if isolated {
+        if isolation == Isolation::Full {
             let folder = Path::new(ISOLATED).join(host);
             fs::create_dir_all(shared_memory(host))?;
             fs::copy("/proc/sys/kernel/random/uuid", folder.join("boot_id"))?;
@@ -49,7 +62,7 @@ pub fn create(host: &str, isolated: bool, work: impl FnOnce() -> Result<()> + Se
     })
 }
 
-/// The folder that an isolated host sees as `/dev/shm`.
+/// The folder that a host with full isolation sees as `/dev/shm`.
 pub fn shared_memory(host: &str) -> PathBuf {
     Path::new(ISOLATED).join(host).join("shm")
 }
@@ -75,14 +88,35 @@ pub fn enter(host: &str) -> Result<()> {
 
 /// The host "init" is the first namespace.
 pub fn open_network(host: &str) -> Result<File> {
-    let first = (host == "init").then(|| "/proc/1/ns/net".into());
-    let Some(path) = first.or_else(|| find(NETWORKS, host)) else {
-        let entries = fs::read_dir(NETWORKS).into_iter().flatten().flatten();
-        let mut names: Vec<_> = entries.flat_map(|e| e.file_name().into_string()).collect();
-        names.sort_by_key(|name| (name.len(), name.clone()));
-        bail!("there is no host '{host}'; there are: {}", names.join(" "));
+    let path = if host == "init" {
+        Some("/proc/1/ns/net".into())
+    } else {
+        find(NETWORKS, host)
+    };
+    let Some(path) = path else {
+        bail!(
+            "there is no host '{host}'; there are: {}",
+            names().join(" ")
+        );
     };
     File::open(path).with_context(|| format!("cannot open host {host}"))
+}
+
+/// All hosts, with the switch and those of `ip netns add`. Short names come first.
+pub fn names() -> Vec<String> {
+    let entries = fs::read_dir(NETWORKS).into_iter().flatten().flatten();
+    let mut names = Vec::from_iter(entries.flat_map(|entry| entry.file_name().into_string()));
+    names.sort_by_key(|name| (name.len(), name.clone()));
+    names
+}
+
+/// The host whose network namespace is this file, such as `/proc/7/ns/net`.
+pub fn name_of(namespace: &Path) -> Option<String> {
+    let inode = fs::metadata(namespace).ok()?.ino();
+    names().into_iter().find(|name| {
+        let kept = fs::metadata(Path::new(NETWORKS).join(name));
+        kept.is_ok_and(|kept| kept.ino() == inode)
+    })
 }
 
 pub fn exists(host: &str) -> bool {
@@ -91,17 +125,18 @@ pub fn exists(host: &str) -> bool {
 
 /// Like any host name, ours match in any case.
 fn find(folder: &str, host: &str) -> Option<PathBuf> {
-    let is_name = !["", ".", ".."].contains(&host) && !host.contains('/');
-    [host, &host.to_lowercase()]
-        .map(|name| Path::new(folder).join(name))
-        .into_iter()
-        .find(|path| is_name && path.exists())
+    if ["", ".", ".."].contains(&host) || host.contains('/') {
+        return None;
+    }
+    let paths = [host, &host.to_lowercase()].map(|name| Path::new(folder).join(name));
+    paths.into_iter().find(|path| path.exists())
 }
 
 /// Lets hosts that are made later show in the mount namespaces of running programs.
 fn share_networks() -> Result<()> {
     let share = || mount::mount_change(NETWORKS, MountPropagationFlags::SHARED);
     fs::create_dir_all(NETWORKS)?;
+    // Only a mount can be shared, and at first the folder is none.
     if share() == Err(Errno::INVAL) {
         mount::mount_bind_recursive(NETWORKS, NETWORKS)?;
     }

@@ -18,13 +18,25 @@ impl Netlink {
         Ok(Self(Socket::new(protocol)?))
     }
 
+    /// Makes a request whose only answer is success or failure.
+    pub fn command<M>(&self, message: M, flags: u16) -> Result<()>
+    where
+        M: NetlinkSerializable + NetlinkDeserializable,
+    {
+        self.request(message, flags)?;
+        Ok(())
+    }
+
     pub fn request<M>(&self, message: M, flags: u16) -> Result<Vec<M>>
     where
         M: NetlinkSerializable + NetlinkDeserializable,
     {
         let mut header = NetlinkHeader::default();
-        let is_dump = flags & NLM_F_DUMP == NLM_F_DUMP;
-        header.flags = NLM_F_REQUEST | flags | if is_dump { 0 } else { NLM_F_ACK };
+        header.flags = NLM_F_REQUEST | flags;
+        // A dump marks its own end. Any other request needs an acknowledgement for that.
+        if flags & NLM_F_DUMP != NLM_F_DUMP {
+            header.flags |= NLM_F_ACK;
+        }
         let mut request = NetlinkMessage::new(header, NetlinkPayload::InnerMessage(message));
         request.finalize();
         let mut bytes = vec![0; request.buffer_len()];
@@ -41,7 +53,9 @@ impl Netlink {
                 rest = rest.get(length..).unwrap_or_default();
                 match reply.payload {
                     NetlinkPayload::InnerMessage(message) => replies.push(message),
-                    NetlinkPayload::Error(error) if error.code.is_some() => Err(error.to_io())?,
+                    NetlinkPayload::Error(error) if error.code.is_some() => {
+                        return Err(error.to_io().into())
+                    }
                     _ => return Ok(replies),
                 }
             }
@@ -102,17 +116,26 @@ pub fn nested(kind: u16, attributes: &[DefaultNla]) -> DefaultNla {
     bytes(kind | NLA_F_NESTED, encode(attributes))
 }
 
-/// The kind and the value of each attribute.
-pub fn attributes(bytes: &[u8]) -> impl Iterator<Item = (u16, &[u8])> {
+pub struct Attribute<'a> {
+    pub kind: u16,
+    pub value: &'a [u8],
+}
+
+pub fn attributes(bytes: &[u8]) -> impl Iterator<Item = Attribute<'_>> {
     NlasIterator::new(bytes).flatten().map(|attribute| {
-        let (kind, end) = (attribute.kind(), attribute.length().into());
-        (kind, &attribute.into_inner()[NLA_HEADER_SIZE..end])
+        let end = usize::from(attribute.length());
+        Attribute {
+            kind: attribute.kind(),
+            value: &attribute.into_inner()[NLA_HEADER_SIZE..end],
+        }
     })
 }
 
 /// The values of the attributes of one kind.
 pub fn values(bytes: &[u8], kind: u16) -> impl Iterator<Item = &[u8]> {
-    attributes(bytes).filter_map(move |(its, value)| (its == kind).then_some(value))
+    attributes(bytes)
+        .filter(move |attribute| attribute.kind == kind)
+        .map(|attribute| attribute.value)
 }
 
 /// The start of an attribute's value.

@@ -1,133 +1,113 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Captures each packet once, as it enters the switch and before it can be lost there.
+//! Captures each packet once: as it enters the switch, or as it arrives by a host's `lo`.
 
+mod tap;
+
+use super::follower::Source;
 use crate::channel::{FromGuest, Sender, Stream, StreamWriter};
-use crate::hosts::{namespace, BRIDGE, SWITCH};
-use anyhow::{anyhow, Context, Result};
-use nix::errno::Errno;
-use nix::libc;
-use nix::sys::socket::{self, sockopt, ControlMessageOwned, LinkAddr, MsgFlags};
-use nix::sys::socket::{AddressFamily, SockFlag, SockProtocol, SockType};
-use nix::sys::time::{TimeSpec, TimeVal};
+use crate::event::Event;
+use crate::hosts::{namespace, Host, SWITCH};
+use anyhow::Result;
 use pcap_file::pcap::{PcapHeader, PcapPacket, PcapWriter};
-use std::io::{BufWriter, IoSliceMut};
-use std::os::fd::{AsRawFd, OwnedFd};
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::Arc;
-use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use rustix::event::{poll, PollFd, PollFlags, Timespec};
+use rustix::io::retry_on_intr;
+use std::io::BufWriter;
+use std::os::fd::{AsFd, BorrowedFd};
+use tap::{Frame, Tap, SNAP_LENGTH};
 
-/// More than any MTU.
-const SNAP_LENGTH: usize = 1 << 17;
-/// After this long without a packet, the file is brought up to date.
-const IDLE: TimeVal = TimeVal::new(0, 50_000);
-/// The share of the guest's memory for packets that wait. The kernel doubles it.
+/// The share of the guest's memory for packets that wait at the switch. The kernel doubles it.
 const BUFFER_SHARE: u64 = 8;
+const MOST_BUFFER_BYTES: u64 = 1 << 29;
 
 pub struct Capture {
-    finished: Arc<AtomicBool>,
-    thread: JoinHandle<Result<()>>,
+    taps: Vec<Tap>,
+    /// Room for the frame that is being read.
+    buffer: Vec<u8>,
+    file: PcapWriter<BufWriter<StreamWriter>>,
+    to_command: Sender<FromGuest>,
 }
 
 impl Capture {
-    pub fn start(to_host: &Sender<FromGuest>) -> Result<Self> {
-        let (socket, bridge) = namespace::within(SWITCH, open).context("cannot capture")?;
-        let finished = Arc::new(AtomicBool::new(false));
-        let (to_host, flag) = (to_host.clone(), finished.clone());
-        let thread = thread::spawn(move || record(&socket, bridge, &flag, to_host));
-        Ok(Self { finished, thread })
-    }
-
-    pub fn finish(self) -> Result<()> {
-        self.finished.store(true, Ordering::Relaxed);
-        let result = self.thread.join().map_err(|_| anyhow!("it panicked"));
-        result.and_then(|it| it).context("the capture failed")
-    }
-}
-
-/// Returns the socket, and the bridge's index.
-fn open() -> Result<(OwnedFd, usize)> {
-    let (family, flags) = (AddressFamily::Packet, SockFlag::SOCK_CLOEXEC);
-    let socket = socket::socket(family, SockType::Raw, flags, SockProtocol::EthAll)?;
-    let buffer = (rustix::system::sysinfo().totalram / BUFFER_SHARE).min(1 << 29) as usize;
-    socket::setsockopt(&socket, sockopt::RcvBufForce, &buffer)?;
-    socket::setsockopt(&socket, sockopt::ReceiveTimestampns, &true)?;
-    socket::setsockopt(&socket, sockopt::ReceiveTimeout, &IDLE)?;
-    let on: libc::c_int = 1;
-    // SAFETY: The option is an int, and `on` outlives the call.
-    Errno::result(unsafe {
-        let (value, length) = ((&raw const on).cast(), size_of_val(&on) as libc::socklen_t);
-        let option = libc::PACKET_IGNORE_OUTGOING;
-        libc::setsockopt(socket.as_raw_fd(), libc::SOL_PACKET, option, value, length)
-    })?;
-    Ok((socket, nix::net::if_::if_nametoindex(BRIDGE)? as usize))
-}
-
-fn record(
-    socket: &OwnedFd,
-    bridge: usize,
-    finished: &AtomicBool,
-    to_host: Sender<FromGuest>,
-) -> Result<()> {
-    let header = PcapHeader {
-        snaplen: SNAP_LENGTH as u32,
-        ..PcapHeader::default()
-    };
-    let stream = StreamWriter(to_host.clone(), Stream::Capture);
-    let mut file = PcapWriter::with_header(BufWriter::with_capacity(SNAP_LENGTH, stream), header)?;
-    let (mut frame, mut control) = (vec![0; SNAP_LENGTH], nix::cmsg_space!(TimeSpec));
-    loop {
-        let (mut parts, control) = ([IoSliceMut::new(&mut frame)], Some(&mut control[..]));
-        let flags = MsgFlags::empty();
-        let message =
-            match socket::recvmsg::<LinkAddr>(socket.as_raw_fd(), &mut parts, control, flags) {
-                Err(Errno::EAGAIN | Errno::EINTR) => {
-                    file.flush()?;
-                    match finished.load(Ordering::Relaxed) {
-                        true => break,
-                        false => continue,
-                    }
-                }
-                message => message?,
-            };
-        // The bridge receives its own copy of a broadcast.
-        if message.address.is_some_and(|from| from.ifindex() == bridge) {
-            continue;
+    pub fn open(hosts: &[Host], to_command: &Sender<FromGuest>) -> Result<Self> {
+        let memory = rustix::system::sysinfo().totalram;
+        let buffer_bytes = (memory / BUFFER_SHARE).min(MOST_BUFFER_BYTES) as usize;
+        let mut taps = vec![namespace::within(SWITCH, || Tap::on_switch(buffer_bytes))?];
+        // The hosts share as much again.
+        let host_bytes = buffer_bytes / hosts.len();
+        for host in hosts {
+            taps.push(namespace::within(&host.name, || Tap::on_lo(host_bytes))?);
         }
-        let time = match message.cmsgs()?.next() {
-            Some(ControlMessageOwned::ScmTimestampns(time)) => time.into(),
-            _ => Duration::ZERO,
+
+        let header = PcapHeader {
+            snaplen: SNAP_LENGTH as u32,
+            ..PcapHeader::default()
         };
-        let length = message.bytes;
-        file.write_packet(&PcapPacket::new(time, length as u32, &frame[..length])?)?;
+        let stream = StreamWriter {
+            to_command: to_command.clone(),
+            stream: Stream::Capture,
+        };
+        let stream = BufWriter::with_capacity(SNAP_LENGTH, stream);
+        Ok(Self {
+            taps,
+            buffer: vec![0; SNAP_LENGTH],
+            file: PcapWriter::with_header(stream, header)?,
+            to_command: to_command.clone(),
+        })
     }
-    if let missed @ 1.. = missed(socket)? {
-        let notice = format!(
-            "the capture lacks {missed} packets, which came faster than it could write them: \
-             lower --rate, or raise --memory"
-        );
-        to_host.send(FromGuest::Notice(notice))?;
+
+    pub fn send_missed(&self) -> Result<()> {
+        let mut missed = 0;
+        for tap in &self.taps {
+            missed += tap.missed()?;
+        }
+        if missed > 0 {
+            self.to_command.send_event(Event::PacketsMissed(missed))?;
+        }
+        Ok(())
     }
-    Ok(())
+
+    /// Reads ahead on each tap that has frames. Returns whether any tap now holds one.
+    fn read_ahead(&mut self) -> Result<bool> {
+        let mut files = Vec::from_iter(self.taps.iter().map(|tap| PollFd::new(tap, PollFlags::IN)));
+        retry_on_intr(|| poll(&mut files, Some(&Timespec::default())))?;
+        let is_ready = Vec::from_iter(files.iter().map(|file| !file.revents().is_empty()));
+        for (tap, is_ready) in self.taps.iter_mut().zip(is_ready) {
+            if is_ready {
+                tap.read_ahead(&mut self.buffer)?;
+            }
+        }
+        Ok(self.taps.iter().any(|tap| !tap.frames.is_empty()))
+    }
+
+    /// Writes frames in the order of their times, until a tap runs out. That tap may have more,
+    /// which are older than what the others hold.
+    fn write_oldest(&mut self) -> Result<()> {
+        loop {
+            let holding = self.taps.iter_mut().filter(|tap| !tap.frames.is_empty());
+            let Some(tap) = holding.min_by_key(|tap| tap.frames[0].time) else {
+                return Ok(());
+            };
+            if let Some(Frame { time, bytes }) = tap.frames.pop_front() {
+                let packet = PcapPacket::new(time, bytes.len() as u32, &bytes)?;
+                self.file.write_packet(&packet)?;
+            }
+            if tap.frames.is_empty() {
+                return Ok(());
+            }
+        }
+    }
 }
 
-fn missed(socket: &OwnedFd) -> Result<u32> {
-    let mut counts = libc::tpacket_stats {
-        tp_packets: 0,
-        tp_drops: 0,
-    };
-    let mut length = size_of_val(&counts) as libc::socklen_t;
-    // SAFETY: The kernel writes at most `length` bytes, which `counts` has.
-    Errno::result(unsafe {
-        let (option, value) = (libc::PACKET_STATISTICS, (&raw mut counts).cast());
-        libc::getsockopt(
-            socket.as_raw_fd(),
-            libc::SOL_PACKET,
-            option,
-            value,
-            &mut length,
-        )
-    })?;
-    Ok(counts.tp_drops)
+impl Source for Capture {
+    fn files(&self) -> Vec<BorrowedFd<'_>> {
+        self.taps.iter().map(Tap::as_fd).collect()
+    }
+
+    fn catch_up(&mut self) -> Result<()> {
+        while self.read_ahead()? {
+            self.write_oldest()?;
+        }
+        Ok(self.file.flush()?)
+    }
 }

@@ -165,8 +165,9 @@ fn overlay_etc() -> Result<()> {
     mount_new("overlay", "/etc", &options)
 }
 
-fn mount_new(kind: &str, path: impl AsRef<Path>, options: &str) -> Result<()> {
-    let (path, options) = (path.as_ref(), CString::new(options)?);
+pub fn mount_new(kind: &str, path: impl AsRef<Path>, options: &str) -> Result<()> {
+    let path = path.as_ref();
+    let options = CString::new(options)?;
     mount::mount(kind, path, kind, MountFlags::empty(), &*options)
         .with_context(|| format!("cannot mount {kind} on {}", path.display()))
 }

@@ -3,9 +3,9 @@
 //! Starts the program as the caller would have.
 
 use super::mounts::BIN;
-use super::streams::Standard;
+use super::streams::ProgramEnds;
 use crate::hosts::{namespace, Host};
-use crate::job::{Program, User};
+use crate::job::{Limit, Program, User};
 use anyhow::{Context, Result};
 use rustix::fs::Mode;
 use rustix::process::{self, Gid, Pid, Resource, Rlimit, Uid};
@@ -23,18 +23,16 @@ const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 pub fn start(
     program: &Program,
     host: Option<&Host>,
-    standard: Standard,
+    streams: ProgramEnds,
 ) -> Result<io::Result<Pid>> {
-    let variable = |name: &str| {
-        let mut variables = program.environment.iter();
-        variables.find_map(|(its, value)| (its == name).then_some(value.as_os_str()))
-    };
     let mut path = OsString::from(format!("{BIN}:"));
-    path.push(variable("PATH").unwrap_or(OsStr::new(DEFAULT_PATH)));
-    if let Some(folder) = variable("XDG_RUNTIME_DIR").filter(|it| Path::new(it).starts_with("/run"))
-    {
-        fs::create_dir_all(folder)?;
-        std::os::unix::fs::chown(folder, Some(program.user.uid), None)?;
+    path.push(variable(program, "PATH").unwrap_or(OsStr::new(DEFAULT_PATH)));
+    if let Some(folder) = variable(program, "XDG_RUNTIME_DIR") {
+        // The guest's `/run` hides the caller's.
+        if Path::new(folder).starts_with("/run") {
+            fs::create_dir_all(folder)?;
+            std::os::unix::fs::chown(folder, Some(program.user.uid), None)?;
+        }
     }
     set_limits(program)?;
 
@@ -44,15 +42,18 @@ pub fn start(
         .env_clear()
         .envs(program.environment.iter().cloned())
         .env("PATH", path)
-        .stdin(standard.stdin)
-        .stdout(standard.stdout)
-        .stderr(standard.stderr);
-    let terminal = standard.terminal;
+        .stdin(streams.stdin)
+        .stdout(streams.stdout)
+        .stderr(streams.stderr);
+    let terminal = streams.terminal;
     // SAFETY: The closure makes system calls only.
     unsafe {
         command.pre_exec(move || {
             process::setsid()?;
-            Ok(terminal.iter().try_for_each(process::ioctl_tiocsctty)?)
+            if let Some(terminal) = &terminal {
+                process::ioctl_tiocsctty(terminal)?;
+            }
+            Ok(())
         })
     };
     namespace::in_new_thread(move || {
@@ -66,16 +67,28 @@ pub fn start(
     })
 }
 
+fn variable<'a>(program: &'a Program, wanted: &str) -> Option<&'a OsStr> {
+    let (_, value) = program
+        .environment
+        .iter()
+        .find(|(name, _)| name == wanted)?;
+    Some(value)
+}
+
 fn set_limits(program: &Program) -> Result<()> {
+    // The most that the kernel takes, so that the caller's limit on files fits below it.
     fs::write("/proc/sys/fs/nr_open", (i32::MAX & !63).to_string())?;
-    for (resource, [current, maximum]) in [
-        (Resource::Nofile, program.open_files),
-        (Resource::Stack, program.stack),
-        (Resource::Memlock, [None, None]),
-    ] {
-        process::setrlimit(resource, Rlimit { current, maximum })?;
-    }
-    Ok(())
+    set_limit(Resource::Nofile, program.open_files)?;
+    set_limit(Resource::Stack, program.stack)?;
+    set_limit(Resource::Memlock, Limit::default())
+}
+
+fn set_limit(resource: Resource, limit: Limit) -> Result<()> {
+    let limit = Rlimit {
+        current: limit.soft,
+        maximum: limit.hard,
+    };
+    Ok(process::setrlimit(resource, limit)?)
 }
 
 /// The thread and its programs keep all capabilities, which `on`, `ip` and `tc` need.
@@ -91,10 +104,8 @@ fn become_user(user: &User) -> Result<()> {
     thread::set_thread_uid(Uid::from_raw(user.uid))?;
     sets.inheritable = sets.permitted;
     thread::set_capabilities(None, sets)?;
-    for (_, capability) in CapabilitySet::all()
-        .intersection(sets.permitted)
-        .iter_names()
-    {
+    let known = CapabilitySet::all().intersection(sets.permitted);
+    for (_, capability) in known.iter_names() {
         thread::configure_capability_in_ambient_set(capability, true)?;
     }
     Ok(())

@@ -1,20 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Turns strict mode on, and passes on what the driver logs.
+//! Turns strict mode on, and passes on what the driver reports.
 
+use super::follower::Source;
 use crate::channel::{FromGuest, Sender};
+use crate::event::{Event, Mistake, MistakeCount, Process};
 use crate::hosts::{namespace, Host};
 use crate::job::Strict;
-use crate::strict::Folder;
-use anyhow::{anyhow, Context, Result};
-use rustix::event::{poll, PollFd, PollFlags};
+use anyhow::Result;
 use rustix::fs::{Mode, OFlags, SeekFrom};
 use rustix::io::Errno;
-use rustix::pipe::{pipe_with, PipeFlags};
 use std::fs::File;
 use std::io::{self, Seek, Write};
-use std::os::fd::OwnedFd;
-use std::thread::{self, JoinHandle};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 /// The longest record of `/dev/kmsg`.
 const RECORD_BYTES: usize = 8192;
@@ -22,87 +20,95 @@ const RECORD_BYTES: usize = 8192;
 const WARNING: u8 = 4;
 
 pub struct Reports {
+    log: OwnedFd,
     /// Each device's file `strict`.
     switches: Vec<File>,
-    /// Closed to end the thread.
-    running: OwnedFd,
-    thread: JoinHandle<Result<Folder>>,
-    to_host: Sender<FromGuest>,
+    to_command: Sender<FromGuest>,
 }
 
 impl Reports {
-    pub fn start(strict: Strict, hosts: &[Host], to_host: &Sender<FromGuest>) -> Result<Self> {
-        let switches = hosts.iter().map(|host| switch_on(host, &strict));
-        let switches = switches.collect::<Result<_>>();
-        let switches = switches.context("cannot turn strict mode on")?;
+    pub fn open(strict: &Strict, hosts: &[Host], to_command: &Sender<FromGuest>) -> Result<Self> {
+        let mut switches = Vec::new();
+        for host in hosts {
+            switches.push(switch_on(host, strict)?);
+        }
         let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
         let log = rustix::fs::open("/dev/kmsg", flags, Mode::empty())?;
         rustix::fs::seek(&log, SeekFrom::End(0))?;
-        let (ended, running) = pipe_with(PipeFlags::CLOEXEC)?;
-        let sender = to_host.clone();
         Ok(Self {
+            log,
             switches,
-            running,
-            thread: thread::spawn(move || follow(&log, &ended, Folder::new(strict), &sender)),
-            to_host: to_host.clone(),
+            to_command: to_command.clone(),
         })
     }
 
-    /// Sends the summary, and says whether there was a report.
-    pub fn finish(self) -> Result<bool> {
-        drop(self.running);
-        let folder = self.thread.join().map_err(|_| anyhow!("it panicked"));
-        let mut folder = folder.and_then(|it| it).context("cannot follow the log")?;
+    pub fn send_counts(self) -> Result<()> {
         for mut switch in self.switches {
-            // The program may have deleted the device, which leaves what was logged.
-            if let Ok(counts) = switch.rewind().and_then(|()| io::read_to_string(switch)) {
-                folder.add_counts(&counts);
+            // The program may have deleted the device.
+            let counts = read_again(&mut switch).unwrap_or_default();
+            for count in counts.lines().filter_map(parse_count) {
+                self.to_command.send_event(Event::MistakeCount(count))?;
             }
         }
-        for notice in folder.summary() {
-            self.to_host.send(FromGuest::Notice(notice))?;
+        Ok(())
+    }
+}
+
+impl Source for Reports {
+    fn files(&self) -> Vec<BorrowedFd<'_>> {
+        vec![self.log.as_fd()]
+    }
+
+    fn catch_up(&mut self) -> Result<()> {
+        let mut record = [0; RECORD_BYTES];
+        loop {
+            match rustix::io::read(&self.log, &mut record) {
+                Ok(length) => {
+                    let record = String::from_utf8_lossy(&record[..length]);
+                    if let Some(line) = warning(&record) {
+                        let event = match parse_mistake(line) {
+                            Some(mistake) => Event::Mistake(mistake),
+                            None => Event::DriverWarning(line.into()),
+                        };
+                        self.to_command.send_event(event)?;
+                    }
+                }
+                Err(Errno::AGAIN) => return Ok(()),
+                // The log has wrapped around. The counts at the end miss nothing.
+                Err(Errno::PIPE | Errno::INTR) => {}
+                Err(error) => return Err(error.into()),
+            }
         }
-        Ok(folder.has_reports())
     }
 }
 
 fn switch_on(host: &Host, strict: &Strict) -> Result<File> {
+    let mut setting = String::from("on");
+    for check in &strict.allowed {
+        setting += &format!(" -{check}");
+    }
     namespace::in_new_thread(|| {
         namespace::enter(&host.name)?;
         let path = format!("/sys/class/infiniband/{}/strict", host.device("rxe"));
         let mut file = File::options().read(true).write(true).open(path)?;
-        let setting = (strict.allowed.iter()).fold("on".to_owned(), |all, rule| all + " -" + rule);
         file.write_all(setting.as_bytes())?;
         Ok(file)
     })
 }
 
-fn follow(
-    log: &OwnedFd,
-    ended: &OwnedFd,
-    mut folder: Folder,
-    to_host: &Sender<FromGuest>,
-) -> Result<Folder> {
-    let (mut record, mut has_ended) = ([0; RECORD_BYTES], false);
-    loop {
-        match rustix::io::read(log, &mut record) {
-            Ok(length) => {
-                let record = String::from_utf8_lossy(&record[..length]);
-                if let Some(notice) = warning(&record).and_then(|line| folder.add(line)) {
-                    to_host.send(FromGuest::Notice(notice))?;
-                }
-            }
-            Err(Errno::AGAIN) if has_ended => return Ok(folder),
-            Err(Errno::AGAIN) => {
-                let mut files = [log, ended].map(|file| PollFd::new(file, PollFlags::IN));
-                while poll(&mut files, None) == Err(Errno::INTR) {}
-                has_ended = !files[1].revents().is_empty();
-            }
-            // The log has wrapped around. The counts at the end miss nothing.
-            Err(Errno::PIPE | Errno::INTR) => {}
-            Err(error) => return Err(error.into()),
-        }
-    }
+fn read_again(file: &mut File) -> io::Result<String> {
+    file.rewind()?;
+    io::read_to_string(file)
+}
+
+/// Reads `CHECK COUNT`, unless the count is 0. A check that is off has a word after its count.
+fn parse_count(line: &str) -> Option<MistakeCount> {
+    let (check, count) = line.split_once(' ')?;
+    let count = count.parse().ok()?;
+    (count > 0).then_some(MistakeCount {
+        check: check.into(),
+        count,
+    })
 }
 
 /// The text of a record, if it is a warning of the driver's.
@@ -111,4 +117,26 @@ fn warning(record: &str) -> Option<&str> {
     let priority: u8 = header.split(',').next()?.parse().ok()?;
     text.strip_prefix("rdma_rxe: ")
         .filter(|_| priority <= WARNING)
+}
+
+fn parse_mistake(line: &str) -> Option<Mistake> {
+    let (device, rest) = line.split_once(": strict: ")?;
+    let (check, rest) = rest.split_once(": ")?;
+    let (name, rest) = rest.split_once('[')?;
+    let (pid, rest) = rest.split_once("] ")?;
+    let (subject, rest) = rest.split_once(": ")?;
+    let rest = rest.replacen(" On hardware: ", "\nOn hardware: ", 1);
+    let rest = rest.replacen(" Cure: ", "\nCure: ", 1);
+    let mut lines = rest.lines().map(String::from);
+    Some(Mistake {
+        check: check.into(),
+        device: device.into(),
+        process: Process {
+            name: name.into(),
+            pid: pid.parse().ok()?,
+        },
+        subject: subject.into(),
+        description: lines.next()?,
+        advice: lines.collect(),
+    })
 }

@@ -18,8 +18,7 @@ use std::thread::{self, JoinHandle};
 const OUTPUT_BYTES: usize = 64 << 10;
 const END_OF_FILE: u8 = 4;
 
-/// The program's ends.
-pub struct Standard {
+pub struct ProgramEnds {
     pub stdin: OwnedFd,
     pub stdout: OwnedFd,
     pub stderr: OwnedFd,
@@ -30,78 +29,89 @@ pub struct Standard {
 pub struct Streams {
     controls: Arc<Controls>,
     outputs: Vec<JoinHandle<()>>,
-    to_host: Sender<FromGuest>,
+    to_command: Sender<FromGuest>,
 }
 
 pub struct Controls {
     input: mpsc::Sender<Vec<u8>>,
     terminal: Option<OwnedFd>,
-    /// By [`Stream`].
+    /// Indexed by [`Stream`].
     closed: [AtomicBool; 3],
 }
 
 impl Streams {
-    pub fn open(caller: job::Streams, to_host: &Sender<FromGuest>) -> Result<(Self, Standard)> {
+    pub fn open(
+        caller: job::Streams,
+        to_command: &Sender<FromGuest>,
+    ) -> Result<(Self, ProgramEnds)> {
         let has_terminal = caller.stdin_is_terminal
             || caller.stdout_is_terminal
             || caller.stderr == Stderr::Terminal;
-        let terminal = has_terminal
-            .then(|| open_terminal(caller.raw))
-            .transpose()?;
-        let (master, slave) = terminal.unzip();
-        let copy = |end: &Option<OwnedFd>, wanted: bool| {
-            let end = end.as_ref().filter(|_| wanted);
-            end.map(OwnedFd::try_clone).transpose()
-        };
+        let mut terminal = None;
+        if has_terminal {
+            terminal = Some(Terminal::open(caller)?);
+        }
 
         let (input, chunks) = mpsc::channel();
-        let mut streams = Self {
-            controls: Arc::new(Controls {
-                input,
-                terminal: copy(&master, true)?,
-                closed: Default::default(),
-            }),
-            outputs: Vec::new(),
-            to_host: to_host.clone(),
+        let mut controls = Controls {
+            input,
+            terminal: None,
+            closed: Default::default(),
         };
-        streams.controls.resize(caller.window);
-
-        let typed = caller.stdin_is_terminal;
-        let (stdin, ours) = match copy(&slave, typed)?.zip(copy(&master, typed)?) {
-            Some(ends) => ends,
-            None => pipe_with(PipeFlags::CLOEXEC)?,
-        };
-        let to_host = to_host.clone();
-        thread::spawn(move || feed(ours.into(), typed, &chunks, &to_host));
-
-        let stdout = match copy(&slave, caller.stdout_is_terminal)? {
-            Some(terminal) => terminal,
-            None => streams.pipe_to(Stream::Stdout)?,
-        };
-        let stderr = match copy(&slave, caller.stderr == Stderr::Terminal)? {
-            Some(terminal) => terminal,
-            None if caller.stderr == Stderr::Stdout => stdout.try_clone()?,
-            None => streams.pipe_to(Stream::Stderr)?,
-        };
-        match master {
-            Some(master) if caller.stdout_is_terminal => streams.forward(master, Stream::Stdout),
-            Some(master) => streams.forward(master, Stream::Stderr),
-            None => {}
+        if let Some(terminal) = &terminal {
+            controls.terminal = Some(terminal.master.try_clone()?);
+            controls.resize(caller.window);
         }
-        let standard = Standard {
+        let mut streams = Self {
+            controls: Arc::new(controls),
+            outputs: Vec::new(),
+            to_command: to_command.clone(),
+        };
+
+        let (stdin, our_end) = match &terminal {
+            Some(terminal) if caller.stdin_is_terminal => {
+                (terminal.slave.try_clone()?, terminal.master.try_clone()?)
+            }
+            _ => pipe_with(PipeFlags::CLOEXEC)?,
+        };
+        let feeder = Feeder {
+            stdin: our_end.into(),
+            is_terminal: caller.stdin_is_terminal,
+            to_command: to_command.clone(),
+        };
+        thread::spawn(move || feeder.feed(&chunks));
+
+        let stdout = match &terminal {
+            Some(terminal) if caller.stdout_is_terminal => terminal.slave.try_clone()?,
+            _ => streams.pipe_to(Stream::Stdout)?,
+        };
+        let stderr = match (caller.stderr, &terminal) {
+            (Stderr::Terminal, Some(terminal)) => terminal.slave.try_clone()?,
+            (Stderr::Stdout, _) => stdout.try_clone()?,
+            _ => streams.pipe_to(Stream::Stderr)?,
+        };
+        let mut ends = ProgramEnds {
             stdin,
             stdout,
             stderr,
-            terminal: slave,
+            terminal: None,
         };
-        Ok((streams, standard))
+        if let Some(Terminal { master, slave }) = terminal {
+            if caller.stdout_is_terminal {
+                streams.forward(master, Stream::Stdout);
+            } else {
+                streams.forward(master, Stream::Stderr);
+            }
+            ends.terminal = Some(slave);
+        }
+        Ok((streams, ends))
     }
 
     pub fn controls(&self) -> Arc<Controls> {
         self.controls.clone()
     }
 
-    /// Returns when every writer has gone and the host has been sent what they wrote.
+    /// Returns when every writer has gone and the command has been sent what they wrote.
     pub fn drain(self) {
         for output in self.outputs {
             let _ = output.join();
@@ -115,8 +125,12 @@ impl Streams {
     }
 
     fn forward(&mut self, from: OwnedFd, stream: Stream) {
-        let (mut from, controls) = (File::from(from), self.controls());
-        let mut to = StreamWriter(self.to_host.clone(), stream);
+        let mut from = File::from(from);
+        let controls = self.controls();
+        let mut to = StreamWriter {
+            to_command: self.to_command.clone(),
+            stream,
+        };
         self.outputs.push(thread::spawn(move || {
             let mut buffer = vec![0; OUTPUT_BYTES];
             // A terminal ends with an error.
@@ -154,34 +168,48 @@ impl Controls {
     }
 }
 
-/// Returns the master and the slave.
-fn open_terminal(caller_is_raw: bool) -> Result<(OwnedFd, OwnedFd)> {
-    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
-    let master = pty::openpt(flags)?;
-    pty::unlockpt(&master)?;
-    let slave = pty::ioctl_tiocgptpeer(&master, flags)?;
-    if !caller_is_raw {
-        // The caller's terminal does both.
-        let mut settings = termios::tcgetattr(&slave)?;
-        settings.local_modes -= LocalModes::ECHO;
-        settings.output_modes -= OutputModes::OPOST;
-        termios::tcsetattr(&slave, OptionalActions::Now, &settings)?;
-    }
-    Ok((master, slave))
+struct Terminal {
+    master: OwnedFd,
+    slave: OwnedFd,
 }
 
-fn feed(
-    mut stdin: File,
+impl Terminal {
+    fn open(caller: job::Streams) -> Result<Self> {
+        let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+        let master = pty::openpt(flags)?;
+        pty::unlockpt(&master)?;
+        let slave = pty::ioctl_tiocgptpeer(&master, flags)?;
+        if !caller.is_raw {
+            // The caller's terminal echoes and ends lines by itself.
+            let mut settings = termios::tcgetattr(&slave)?;
+            settings.local_modes -= LocalModes::ECHO;
+            settings.output_modes -= OutputModes::OPOST;
+            termios::tcsetattr(&slave, OptionalActions::Now, &settings)?;
+        }
+        Ok(Self { master, slave })
+    }
+}
+
+/// Writes the caller's input to the program.
+struct Feeder {
+    stdin: File,
     is_terminal: bool,
-    chunks: &mpsc::Receiver<Vec<u8>>,
-    to_host: &Sender<FromGuest>,
-) -> Result<()> {
-    for chunk in chunks.iter().take_while(|chunk| !chunk.is_empty()) {
-        stdin.write_all(&chunk)?;
-        to_host.send(FromGuest::InputTaken)?;
+    to_command: Sender<FromGuest>,
+}
+
+impl Feeder {
+    fn feed(mut self, chunks: &mpsc::Receiver<Vec<u8>>) -> Result<()> {
+        for chunk in chunks {
+            if chunk.is_empty() {
+                break;
+            }
+            self.stdin.write_all(&chunk)?;
+            self.to_command.send(FromGuest::InputTaken)?;
+        }
+        // A pipe ends by being closed, which a terminal must not be.
+        if self.is_terminal {
+            self.stdin.write_all(&[END_OF_FILE])?;
+        }
+        Ok(())
     }
-    if is_terminal {
-        stdin.write_all(&[END_OF_FILE])?;
-    }
-    Ok(())
 }

@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What the program inherits from the caller.
+//! The job: what the options ask for, and what the program inherits from the caller.
 
 use super::{kernel, terminal};
+use crate::criteria::{Criteria, TrafficNeed};
 use crate::faults;
 use crate::hosts::Host;
-use crate::job::{Job, Program, Rdma, Strict, User};
-use crate::options::{Driver, Guest};
+use crate::job::{Job, Limit, Program, Rdma, Strict, User};
+use crate::options::Guest;
 use anyhow::{ensure, Context, Result};
 use rustix::fs::Mode;
 use rustix::process::{self, Resource};
@@ -14,17 +15,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-pub fn job(options: &Guest, command: Vec<OsString>, is_shell: bool) -> Result<Job> {
-    let (testing, is_ferroce) = (&options.testing, options.driver == Driver::Ferroce);
-    for (option, is_given) in [
-        ("--strict", testing.strict),
-        ("--fault", !testing.fault.is_empty()),
-    ] {
-        ensure!(
-            is_ferroce || !is_given,
-            "{option} needs Ferroce's own driver: leave out --driver c"
-        );
-    }
+pub fn job(options: &Guest, criteria: &Criteria, command: Vec<OsString>) -> Result<Job> {
     let folder = env::current_dir().context("cannot find the current folder")?;
     let mut writable = vec![folder.clone().into()];
     for path in &options.write {
@@ -37,30 +28,21 @@ pub fn job(options: &Guest, command: Vec<OsString>, is_shell: bool) -> Result<Jo
     } else {
         writable.extend(temporary_folders());
     }
-    let rdma = || -> Result<Rdma> {
-        Ok(Rdma {
-            module: kernel::module(options.driver)?.into(),
-            hosts: options.network.hosts,
-            mtu: options.network.mtu,
-            impairments: options.network.impairments(),
-            capture: options.network.pcap.is_some(),
-            is_ferroce,
-            strict: testing.strict.then(|| Strict {
-                allowed: testing.allow.clone(),
-                is_shell,
-            }),
-            faults: faults::for_driver(&testing.fault, &Host::first(options.network.hosts))?,
-        })
+    let user = if options.root {
+        User::default()
+    } else {
+        user()?
+    };
+    let rdma = match options.bare {
+        Some(_) => None,
+        None => Some(rdma(options, criteria)?),
     };
     Ok(Job {
         program: Program {
             command,
             environment: env::vars_os().collect(),
             folder: folder.into(),
-            user: match options.root {
-                true => User::default(),
-                false => user()?,
-            },
+            user,
             umask: umask(),
             open_files: limit(Resource::Nofile),
             stack: limit(Resource::Stack),
@@ -69,7 +51,25 @@ pub fn job(options: &Guest, command: Vec<OsString>, is_shell: bool) -> Result<Jo
         writable,
         private,
         cpu_mhz: cpu_mhz()?,
-        rdma: options.bare.is_none().then(rdma).transpose()?,
+        rdma,
+    })
+}
+
+fn rdma(options: &Guest, criteria: &Criteria) -> Result<Rdma> {
+    let network = &options.network;
+    let strict = Strict {
+        allowed: criteria.allowed_checks(),
+    };
+    Ok(Rdma {
+        driver: options.driver,
+        module: kernel::module(options.driver)?.into(),
+        hosts: network.hosts,
+        mtu: network.mtu,
+        impairments: network.impairments(),
+        wants_capture: network.pcap.is_some(),
+        wants_traffic: criteria.traffic != TrafficNeed::None,
+        strict: criteria.is_strict.then_some(strict),
+        injection_rules: faults::for_driver(&options.testing.fault, &Host::first(network.hosts))?,
     })
 }
 
@@ -94,15 +94,19 @@ fn user() -> Result<User> {
     })
 }
 
+/// The mask can be read only by setting it.
 fn umask() -> u32 {
     let mask = process::umask(Mode::empty());
     process::umask(mask);
     mask.bits()
 }
 
-fn limit(resource: Resource) -> [Option<u64>; 2] {
+fn limit(resource: Resource) -> Limit {
     let limit = process::getrlimit(resource);
-    [limit.current, limit.maximum]
+    Limit {
+        soft: limit.current,
+        hard: limit.maximum,
+    }
 }
 
 fn cpu_mhz() -> Result<String> {

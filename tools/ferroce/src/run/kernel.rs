@@ -3,8 +3,9 @@
 //! The User-Mode Linux process.
 
 use super::log::Log;
-use crate::channel::{FromGuest, Receiver, Sender, ToGuest};
-use crate::options::{Driver, Guest};
+use crate::channel::{Channel, FromGuest, ToGuest};
+use crate::job::Driver;
+use crate::options::Guest;
 use anyhow::{bail, ensure, Context, Result};
 use nix::sys::signal::{SigSet, SIGTERM};
 use rustix::fs::Mode;
@@ -44,6 +45,14 @@ const ARGUMENTS: &[&str] = &[
     "rw",
 ];
 
+/// What it is told unless it is for the test rig, which wants the kernel's defaults.
+const HOST_ARGUMENTS: &[&str] = &[
+    // Each host sees only its own device.
+    "ib_core.netns_mode=0",
+    // Init's trace would otherwise take 1.4 MiB for each CPU, and time to clear that.
+    "trace_buf_size=16K",
+];
+
 /// A file that came with this program.
 fn installed(name: &str) -> Result<PathBuf> {
     let program = std::env::current_exe().context("cannot find this program in /proc")?;
@@ -74,9 +83,11 @@ impl Kernel {
     pub fn boot(
         options: &Guest,
         log_file: Option<File>,
-    ) -> Result<(Self, Sender<ToGuest>, Receiver<FromGuest>)> {
-        let image = options.bare.clone();
-        let image = image.map_or_else(|| installed("vmlinux"), Ok)?;
+    ) -> Result<(Self, Channel<ToGuest, FromGuest>)> {
+        let image = match &options.bare {
+            Some(image) => image.clone(),
+            None => installed("vmlinux")?,
+        };
         let (line_in, to_guest) = pipe_with(PipeFlags::CLOEXEC)?;
         let (from_guest, line_out) = pipe_with(PipeFlags::CLOEXEC)?;
         let (log, console) = pipe_with(PipeFlags::CLOEXEC)?;
@@ -85,21 +96,24 @@ impl Kernel {
         for inherited in [&line_in, &line_out, &program] {
             fcntl_setfd(inherited, FdFlags::empty())?;
         }
-        let [input, output, init] = [&line_in, &line_out, &program].map(AsRawFd::as_raw_fd);
-        let cpus = thread::available_parallelism().map_or(2, |cpus| cpus.get().clamp(2, 8));
+        let input = line_in.as_raw_fd();
+        let output = line_out.as_raw_fd();
+        let init = program.as_raw_fd();
+        let cpus = options.cpus.map_or_else(default_cpus, usize::from);
         let memory = options.memory.unwrap_or_else(default_memory);
+        let host_arguments = match options.bare {
+            Some(_) => &[],
+            None => HOST_ARGUMENTS,
+        };
 
         let mut command = Command::new(&image);
         command
             .env_clear()
             .args(ARGUMENTS)
+            .args(host_arguments)
             .arg(format!("mem={}M", memory >> 20))
-            .arg(format!("ncpus={}", options.cpus.map_or(cpus, Into::into)))
+            .arg(format!("ncpus={cpus}"))
             .arg(format!("con1=fd:{input},fd:{output}"))
-            .arg(format!(
-                "ib_core.netns_mode={}",
-                u8::from(options.bare.is_some())
-            ))
             .args([&format!("init=/proc/self/fd/{init}"), "--", "init"])
             .stdin(Stdio::null())
             .stdout(console.try_clone()?)
@@ -116,8 +130,7 @@ impl Kernel {
             pid: Pid::from_child(&child),
             log: thread::spawn(|| Log::read(log.into(), log_file)),
         };
-        let (to_guest, from_guest) = (File::from(to_guest), File::from(from_guest));
-        Ok((kernel, Sender::new(to_guest), Receiver::new(from_guest)))
+        Ok((kernel, Channel::new(to_guest.into(), from_guest.into())))
     }
 
     /// Makes the kernel kill all processes and save what they have written through mappings.
@@ -153,6 +166,10 @@ pub struct Stopped {
     pub log: Log,
 }
 
+fn default_cpus() -> usize {
+    thread::available_parallelism().map_or(2, |cpus| cpus.get().clamp(2, 8))
+}
+
 /// Each gigabyte adds to the time that the kernel takes to start.
 fn default_memory() -> u64 {
     let machine = rustix::system::sysinfo();
@@ -162,17 +179,17 @@ fn default_memory() -> u64 {
 /// Keeps the terminal's signals from the kernel, and ties its life to its parent's.
 fn detach(parent: Pid) -> io::Result<()> {
     process::setsid()?;
-    // The kernel takes it once it can stop in good order.
+    // The kernel unblocks the signal once it can stop in good order.
     SigSet::from(SIGTERM).thread_block()?;
     process::set_parent_process_death_signal(Some(Signal::TERM))?;
     if process::getppid() != Some(parent) {
         return Err(rustix::io::Errno::SRCH.into());
     }
-    // The guest applies each of its processes' own.
+    // The guest applies the umask of each of its processes by itself.
     process::umask(Mode::empty());
     // A panic would dump all of the guest's memory.
     set_soft_limit(Resource::Core, 0)?;
-    // It holds descriptors for the files that are open in the guest.
+    // The kernel holds descriptors for the files that are open in the guest.
     set_soft_limit(Resource::Nofile, u64::MAX)?;
     set_soft_limit(Resource::Stack, STACK_BYTES)
 }

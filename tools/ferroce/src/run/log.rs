@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The guest kernel's log, as far as it explains a fault of that kernel's.
+//! The part of the guest kernel's log that is shown if that kernel fails. No verdict depends on it.
 
 use std::collections::VecDeque;
 use std::fs::File;
@@ -23,9 +23,11 @@ impl Log {
         let mut log = Self::default();
         for line in BufReader::new(console).split(b'\n').map_while(Result::ok) {
             let line = String::from_utf8_lossy(&line).into_owned();
-            if let Some(Err(error)) = copy.as_mut().map(|file| writeln!(file, "{line}")) {
-                eprintln!("ferroce: cannot write the kernel's log: {error}");
-                copy = None;
+            if let Some(file) = &mut copy {
+                if let Err(error) = writeln!(file, "{line}") {
+                    eprintln!("ferroce: cannot write the kernel's log: {error}");
+                    copy = None;
+                }
             }
             log.add(line);
         }
@@ -46,8 +48,8 @@ impl Log {
         self.lines.push_back(line);
     }
 
-    /// The message for a fault of the kernel's.
-    pub fn explain(&self, fault: &str) -> String {
+    /// The message for a failure of the kernel's.
+    pub fn explain(&self, failure: &str) -> String {
         let text = Vec::from(self.lines.clone()).join("\n");
         if text.contains("SECCOMP userspace requested but not functional") {
             return "the guest cannot install its seccomp filter: it needs Linux 5.9 or later, and \
@@ -55,6 +57,6 @@ impl Log {
                     --security-opt seccomp=unconfined"
                 .into();
         }
-        format!("{fault}; its log says:\n{text}")
+        format!("{failure}; its log says:\n{text}")
     }
 }

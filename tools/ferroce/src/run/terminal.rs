@@ -20,7 +20,7 @@ pub fn streams() -> Streams {
             Stderr::Pipe
         },
         // In a pipeline other programs use the terminal too.
-        raw: isatty(stdin()) && isatty(stdout()) && !is_in_background(),
+        is_raw: isatty(stdin()) && isatty(stdout()) && !is_in_background(),
         window: window(),
     }
 }
@@ -33,14 +33,19 @@ pub fn is_in_background() -> bool {
 pub fn window() -> Window {
     let streams = [stdout(), stderr(), stdin()];
     let size = streams.into_iter().flat_map(termios::tcgetwinsize).next();
-    size.map_or_else(Window::default, |size| Window {
-        rows: size.ws_row,
-        columns: size.ws_col,
-    })
+    match size {
+        Some(size) => Window {
+            rows: size.ws_row,
+            columns: size.ws_col,
+        },
+        None => Window::default(),
+    }
 }
 
 /// Passes every key to the guest, until it is dropped.
-pub struct RawMode(Termios);
+pub struct RawMode {
+    before: Termios,
+}
 
 impl RawMode {
     pub fn enter() -> Result<Self> {
@@ -48,12 +53,12 @@ impl RawMode {
         let mut raw = before.clone();
         raw.make_raw();
         termios::tcsetattr(stdin(), OptionalActions::Now, &raw)?;
-        Ok(Self(before))
+        Ok(Self { before })
     }
 }
 
 impl Drop for RawMode {
     fn drop(&mut self) {
-        let _ = termios::tcsetattr(stdin(), OptionalActions::Now, &self.0);
+        let _ = termios::tcsetattr(stdin(), OptionalActions::Now, &self.before);
     }
 }

@@ -1,0 +1,191 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What can happen in a run. Events are facts: [`crate::report`] judges them and words them.
+
+use serde::{Deserialize, Serialize};
+use std::time::Duration;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Event {
+    // These are sent as they happen.
+    Mistake(Mistake),
+    /// Why a QP failed or a verb was refused.
+    DriverWarning(String),
+    Death(Death),
+    OutOfMemory(OutOfMemory),
+
+    // These are for a run whose time is up.
+    /// The limit of `--timeout` has passed. The command adds this one itself.
+    TimeUp(Duration),
+    Qps(QpList),
+    WaitFor(WaitFor),
+
+    // These are sent when all processes have gone.
+    MistakeCount(MistakeCount),
+    InjectionCount(InjectionCount),
+    Traffic(Traffic),
+    /// The capture lacks so many packets.
+    PacketsMissed(u32),
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Process {
+    pub name: String,
+    pub pid: u32,
+}
+
+/// A check of strict mode has found something.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Mistake {
+    pub check: String,
+    pub device: String,
+    pub process: Process,
+    /// The QP and the request.
+    pub subject: String,
+    pub description: String,
+    pub advice: Vec<String>,
+}
+
+/// How often one device has seen a check broken. It counts more than it reports.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct MistakeCount {
+    pub check: String,
+    pub count: u64,
+}
+
+/// A process has died of a signal that means a bug, such as SIGSEGV.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Death {
+    pub process: Process,
+    /// `None` in a network namespace that has no name.
+    pub host: Option<String>,
+    pub signal: i32,
+    pub had_device_open: bool,
+}
+
+/// The guest's kernel has killed a process to get memory.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct OutOfMemory {
+    pub process: Process,
+    pub resident_bytes: u64,
+    pub guest_bytes: u64,
+}
+
+/// The QPs that may explain a hang.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct QpList {
+    pub failed: Vec<FailedQp>,
+    pub stalled: Vec<StalledQp>,
+    pub unlisted: Vec<UnlistedHost>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Qp {
+    pub device: String,
+    pub owner: Owner,
+    pub kind: QpKind,
+    pub number: u32,
+    pub peer: Option<Peer>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Owner {
+    Process(Process),
+    /// A kernel consumer, by its module's name.
+    Module(String),
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum QpKind {
+    Rc,
+    Uc,
+    Ud,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Peer {
+    pub address: String,
+    pub qp: u32,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct FailedQp {
+    pub qp: Qp,
+    pub cause: String,
+}
+
+/// A QP with work outstanding. Its waits are named as by `rdma resource show qp -dd`.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct StalledQp {
+    pub qp: Qp,
+    pub waiting_for: String,
+    pub waited: Option<Duration>,
+    pub path_error: Option<String>,
+    pub next_waiting_for: Option<String>,
+    pub depths: Vec<Depth>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Depth {
+    pub queue: Queue,
+    pub used: u64,
+    pub size: u64,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Queue {
+    Send,
+    Receive,
+    SharedReceive,
+    SendCq,
+    ReceiveCq,
+}
+
+/// A host whose QPs could not be listed.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct UnlistedHost {
+    pub host: String,
+    pub error: String,
+}
+
+/// A `wait_for` that is still repeating its command.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct WaitFor {
+    pub host: Option<String>,
+    pub command: Vec<String>,
+}
+
+/// What has become of an injection rule.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct InjectionCount {
+    /// As `--fault` takes it.
+    pub rule: String,
+    /// It has `prob=`, so it may rightly never fire.
+    pub is_random: bool,
+    pub matched: u64,
+    pub fired: u64,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Traffic {
+    pub was_device_opened: bool,
+    /// The devices that were left at the end.
+    pub devices: Vec<DeviceTraffic>,
+    /// Ferroce's driver has handled a packet, perhaps on a device that has since been deleted.
+    pub was_packet_traced: bool,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct DeviceTraffic {
+    pub device: String,
+    pub sent_packets: u64,
+    pub received_packets: u64,
+}
+
+impl Traffic {
+    pub fn has_moved_packets(&self) -> bool {
+        let has_counted =
+            |device: &DeviceTraffic| device.sent_packets > 0 || device.received_packets > 0;
+        self.was_packet_traced || self.devices.iter().any(has_counted)
+    }
+}

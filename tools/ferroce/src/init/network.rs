@@ -1,0 +1,63 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The driver and the network that a job asks for.
+
+use crate::hosts::namespace::Isolation;
+use crate::hosts::{Host, Network, Offloads, Wiring};
+use crate::job::{Driver, Rdma};
+use anyhow::Result;
+use std::ffi::CString;
+use std::fs::{self, File};
+
+pub fn load_driver(rdma: &Rdma) -> Result<()> {
+    let parameters = match rdma.driver {
+        Driver::Ferroce => ferroce_parameters(rdma).join(" "),
+        Driver::C => String::new(),
+    };
+    let module = File::open(&rdma.module)?;
+    rustix::system::finit_module(module, &CString::new(parameters)?, 0)?;
+    Ok(())
+}
+
+fn ferroce_parameters(rdma: &Rdma) -> Vec<&'static str> {
+    // A report or a failure then has the same keys when the run is repeated.
+    let mut parameters = vec!["repeatable_keys=1"];
+    if rdma.strict.is_some() {
+        // That covers the devices that the program adds.
+        parameters.push("strict=1");
+    }
+    if rdma.wants_capture || rdma.impairments.any() {
+        // A device's packets to itself then cross `lo`, where they can be seen and impaired.
+        parameters.push("loopback=0");
+        // Nothing splits a batch before it reaches the queue of `lo`, which would lose it whole.
+        parameters.push("trains=0");
+    }
+    parameters
+}
+
+pub fn build(hosts: &[Host], rdma: &Rdma) -> Result<()> {
+    // The hosts share one table of neighbours, and each knows all the others.
+    let neighbours = 1024 + 4 * hosts.len().pow(2);
+    for version in ["ipv4", "ipv6"] {
+        for threshold in 1..=3 {
+            let setting = format!("/proc/sys/net/{version}/neigh/default/gc_thresh{threshold}");
+            fs::write(setting, neighbours.to_string())?;
+        }
+    }
+    let offloads = if rdma.wants_capture {
+        Offloads::None
+    } else if rdma.impairments.any() {
+        Offloads::Checksums
+    } else {
+        Offloads::All
+    };
+    let network = Network {
+        hosts,
+        wiring: Wiring::Switch(rdma.impairments),
+        mtu: rdma.mtu,
+        offloads,
+        link_type: "rxe",
+        isolation: Isolation::Full,
+    };
+    network.build()
+}

@@ -1,0 +1,101 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The result of a run, from which its exit status and its last lines follow.
+
+mod hang;
+mod journal;
+#[cfg(test)]
+mod tests;
+pub mod text;
+
+use crate::criteria::{Allowance, Criteria, TrafficNeed};
+use crate::event::{Death, Event, InjectionCount};
+use crate::status::{self, StartFailure};
+pub use journal::{Entry, Journal, Novelty};
+use std::collections::BTreeMap;
+
+pub struct Report {
+    pub ending: Ending,
+    /// In the order of their arrival, with repeats folded into the first.
+    pub events: Vec<Entry>,
+    pub criteria: Criteria,
+}
+
+pub enum Ending {
+    Exited(u8),
+    Killed(i32),
+    NotStarted(StartFailure),
+    TimedOut,
+    /// This signal to the command has ended the run.
+    Interrupted(i32),
+    /// The command or the guest's kernel has failed, for this reason.
+    Failed(String),
+}
+
+impl Report {
+    pub fn status(&self) -> u8 {
+        match &self.ending {
+            Ending::Exited(0) if !self.meets_criteria() => status::CRITERIA_NOT_MET,
+            Ending::Exited(status) => *status,
+            Ending::Killed(signal) | Ending::Interrupted(signal) => status::killed_by(*signal),
+            Ending::NotStarted(failure) => failure.status(),
+            Ending::TimedOut => status::TIMEOUT,
+            Ending::Failed(_) => status::FAILURE,
+        }
+    }
+
+    fn meets_criteria(&self) -> bool {
+        self.breaches().is_empty() && !self.lacks_injection() && !self.lacks_required_traffic()
+    }
+
+    /// How often each check of strict mode was broken, by its name.
+    fn breaches(&self) -> BTreeMap<&str, u64> {
+        let mut reported = BTreeMap::new();
+        let mut counted = BTreeMap::new();
+        for Entry { event, count } in &self.events {
+            match event {
+                Event::Mistake(mistake) => {
+                    *reported.entry(mistake.check.as_str()).or_default() += count;
+                }
+                Event::Death(death) if is_crash(death, &self.criteria) => {
+                    *reported.entry(Allowance::Crash.name()).or_default() += count;
+                }
+                Event::MistakeCount(total) => {
+                    *counted.entry(total.check.as_str()).or_default() += total.count;
+                }
+                _ => {}
+            }
+        }
+        // A device's count is exact, but it is lost if the program deletes the device.
+        for (check, count) in counted {
+            let total: &mut u64 = reported.entry(check).or_default();
+            *total = (*total).max(count);
+        }
+        reported
+    }
+
+    /// The injection rules that never fired.
+    fn unfired(&self) -> impl Iterator<Item = &InjectionCount> {
+        self.events.iter().filter_map(|entry| match &entry.event {
+            Event::InjectionCount(count) if count.fired == 0 => Some(count),
+            _ => None,
+        })
+    }
+
+    fn lacks_injection(&self) -> bool {
+        !self.criteria.allows(Allowance::Unfired) && self.unfired().any(|count| !count.is_random)
+    }
+
+    fn lacks_required_traffic(&self) -> bool {
+        let shows_traffic = |entry: &Entry| match &entry.event {
+            Event::Traffic(traffic) => traffic.has_moved_packets(),
+            _ => false,
+        };
+        self.criteria.traffic == TrafficNeed::Required && !self.events.iter().any(shows_traffic)
+    }
+}
+
+/// Whether a death breaks the check `crash`.
+fn is_crash(death: &Death, criteria: &Criteria) -> bool {
+    criteria.is_strict && death.had_device_open && !criteria.allows(Allowance::Crash)
+}

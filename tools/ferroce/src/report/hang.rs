@@ -1,0 +1,101 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the guest was waiting for when its time was up, in words.
+
+use super::text::{host_prefix, NEXT_LINE};
+use crate::event::{Depth, Owner, Qp, QpKind, QpList, Queue, StalledQp, WaitFor};
+use std::fmt::{self, Display, Formatter};
+
+/// The likeliest causes come first.
+pub fn describe_qps(list: &QpList) -> Vec<String> {
+    let mut paragraphs = Vec::new();
+    for unlisted in &list.unlisted {
+        paragraphs.push(format!(
+            "cannot list host {}'s QPs: {}",
+            unlisted.host, unlisted.error
+        ));
+    }
+    for failed in &list.failed {
+        paragraphs.push(format!("{} has failed: {}", failed.qp, failed.cause));
+    }
+    // Receives may be posted in advance, so they are the weaker hint.
+    let mut stalled = Vec::from_iter(&list.stalled);
+    stalled.sort_by_key(|stall| stall.waiting_for == "message");
+    for stall in stalled {
+        paragraphs.push(describe_stall(stall));
+    }
+    if list.stalled.is_empty() && list.unlisted.is_empty() {
+        paragraphs.push("no QP had work outstanding".into());
+    }
+    paragraphs
+}
+
+pub fn describe_wait_for(wait: &WaitFor) -> String {
+    let host = host_prefix(wait.host.as_deref());
+    let command = wait.command.join(" ");
+    format!("{host}wait_for was still waiting for: {command}")
+}
+
+impl Display for Qp {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let owner = match &self.owner {
+            Owner::Process(process) => process.to_string(),
+            Owner::Module(name) => name.clone(),
+        };
+        let kind = match self.kind {
+            QpKind::Rc => "RC",
+            QpKind::Uc => "UC",
+            QpKind::Ud => "UD",
+        };
+        write!(f, "{}: {owner} {kind} QP {}", self.device, self.number)?;
+        if let Some(peer) = &self.peer {
+            write!(f, " (peer {} QP {})", peer.address, peer.qp)?;
+        }
+        Ok(())
+    }
+}
+
+fn describe_stall(stall: &StalledQp) -> String {
+    let waits = match stall.waited {
+        Some(time) => format!("has waited {:.1} s", time.as_secs_f64()),
+        None => "waits".into(),
+    };
+    let mut text = format!("{} {waits} for {}", stall.qp, in_words(&stall.waiting_for));
+    if let Some(error) = &stall.path_error {
+        text += &format!(": {error}");
+    }
+    if let Some(wait) = &stall.next_waiting_for {
+        text += &format!("{NEXT_LINE}the next request waits for {}", in_words(wait));
+    }
+    let depths = Vec::from_iter(stall.depths.iter().map(describe_depth));
+    text + NEXT_LINE + &depths.join(", ")
+}
+
+fn describe_depth(depth: &Depth) -> String {
+    let queue = match depth.queue {
+        Queue::Send => "send queue",
+        Queue::Receive => "receive queue",
+        Queue::SharedReceive => "shared receive queue",
+        Queue::SendCq => "send CQ",
+        Queue::ReceiveCq => "receive CQ",
+    };
+    format!("{queue} {} of {}", depth.used, depth.size)
+}
+
+fn in_words(wait: &str) -> &str {
+    match wait {
+        "ack" => "an ACK",
+        "response" => "the response to a READ or an atomic operation",
+        "peer_receive" => "a receive at the peer",
+        "route" => "a route",
+        "page_fault" => "a page fault",
+        "tx_queue" => "room in its host's transmit queue",
+        "modify_qp" => "ibv_modify_qp() to make it ready",
+        "cpu" => "a CPU",
+        "message" => "a message",
+        "window" => "the congestion window",
+        "fence" => "a fence",
+        "max_rd_atomic" => "one of max_rd_atomic to finish",
+        other => other,
+    }
+}
