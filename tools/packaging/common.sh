@@ -11,8 +11,16 @@ TRIED_SERIES=(6.12 7.2 7.3)
 # The release of Linux whose Rust crates the module is written for, and may carry.
 CRATES_RELEASE=7.3.8
 CRATES_SERIES=${CRATES_RELEASE%.*}
-# The Debian packages that building the module needs.
-BUILD_PACKAGES=(build-essential rustc rust-src rustfmt bindgen)
+OLDEST_RUSTC=1.85
+OLDEST_BINDGEN=0.71
+# The Debian packages that building the module needs, or else their names in Ubuntu 24.04.
+BUILD_PACKAGES=(
+	build-essential
+	"rustc (>= $OLDEST_RUSTC) | rustc-$OLDEST_RUSTC"
+	"rust-src (>= $OLDEST_RUSTC) | rust-$OLDEST_RUSTC-src"
+	"rustfmt (>= $OLDEST_RUSTC) | rustfmt-$OLDEST_RUSTC"
+	"bindgen (>= $OLDEST_BINDGEN) | bindgen-$OLDEST_BINDGEN"
+)
 # Where the files of links/ go, under a prefix.
 LINK_FILES=(
 	sbin/ferroce-links lib/udev/rules.d/90-ferroce-links.rules

@@ -17,6 +17,8 @@
     unreachable_pub,
     unsafe_op_in_unsafe_fn
 )]
+// bindgen 0.71 transmutes bit fields. Compilers before 1.88 do not know the lint against that.
+#![allow(unknown_lints, unnecessary_transmutes)]
 
 // bindgen gets these wrong on some architectures, so the kernel's parameters leave them out.
 pub type __kernel_size_t = usize;

@@ -24,6 +24,19 @@ layouts_are_checked() {
 	grep -qF '"Size of task_struct"' "${built[-1]}/carried/rust/bindings/bindings_generated.rs"
 }
 
+# That series can have IPv6 as a module, though Debian's kernel does not.
+helpers_take_modular_ipv6() {
+	local kdir config
+
+	kdir=$(realpath "$CACHE/state/series/$OLDEST"/usr/lib/modules/*/build)
+	config=$kdir/include/generated/autoconf.h
+	sed 's/CONFIG_IPV6 1/CONFIG_IPV6_MODULE 1/' "$config" >"$SCRATCH/autoconf.h"
+	grep -q CONFIG_IPV6_MODULE "$SCRATCH/autoconf.h"
+	"$VM/enter" --ro-bind "$SCRATCH/autoconf.h" "/cache/${config#"$CACHE"/state/}" sh -ec "
+		cp -r Kbuild drivers include /tmp
+		make -s -C /cache/${kdir#"$CACHE"/state/} M=/tmp drivers/infiniband/rust/helpers.o"
+}
+
 # A probe that has stopped matching would silently take the newest kernel for an old one.
 newest_lacks_nothing() {
 	expect_eq "what the tree's kernel lacks" \
@@ -32,4 +45,5 @@ newest_lacks_nothing() {
 
 test_case "the module builds for Linux $OLDEST" builds_without_warnings
 test_case "its build has checked the layouts of its bindings" layouts_are_checked
+test_case "its C compiles with CONFIG_IPV6=m" helpers_take_modular_ipv6
 test_case "the newest kernel needs no substitutes" newest_lacks_nothing

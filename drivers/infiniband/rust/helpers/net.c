@@ -19,7 +19,7 @@
 #include <net/route.h>
 #include <net/udp_tunnel.h>
 
-#ifndef CONFIG_IPV6
+#if !IS_ENABLED(CONFIG_IPV6)
 #error "RoCEv2 needs a kernel with CONFIG_IPV6"
 #endif
 
