@@ -91,8 +91,8 @@ shell: $(GUEST)
 ##   make test-all     the slow ones too, and each in both kinds of guest
 test test-all: $(GUEST)
 	@$(if $(BOTH_GUESTS),$(MAKE) KERNEL=native $(GUEST) $(if $(filter test-all,$@),native-modules))
-	@$(SELFTESTS)/run_tests -d $(DRIVER) -o "$$ONLY" $(if $(V),-v) $(if $(STRICT),-s) $(if $(BOTH_GUESTS),-n) \
-		$(if $(filter test-all,$@),-a) $(TESTS)
+	@tools/testing/runner/run --driver $(DRIVER) --only "$$ONLY" $(if $(V),--verbose) \
+		$(if $(STRICT),--strict) $(if $(BOTH_GUESTS),--both-guests) $(if $(filter test-all,$@),--all) $(TESTS)
 
 ##   make test-debug   the guest tests on a kernel that checks memory use and locking
 test-debug:

@@ -37,7 +37,7 @@ is_arm64_with_large_pages() {
 
 # Reports the guest tests' cases as this test's own.
 run_guest_tests() {
-	"$CHECKOUT/tools/testing/selftests/rdma/run_tests" -l "$SCRATCH/results" -o "${ONLY:-}" \
+	"$CHECKOUT/tools/testing/runner/run" --results "$SCRATCH/results" --only "${ONLY:-}" \
 		"${GUEST_TESTS[@]}" >/dev/null || ((++FAILURES))
 	while IFS= read -r line; do
 		if [[ $line =~ ^\ \ ((not )?ok)\ [0-9]+\ (.*) ]]; then

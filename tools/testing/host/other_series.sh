@@ -12,7 +12,7 @@ source "$(dirname "$0")/lib/cases.sh"
 core_passes() {
 	export KERNEL_SERIES=$1
 	make -C "$CHECKOUT" programs module
-	ONLY='' "$CHECKOUT/tools/testing/selftests/rdma/run_tests" -l "$CHECKOUT/build/results-$1.ktap" core
+	"$CHECKOUT/tools/testing/runner/run" --results "$CHECKOUT/build/results-$1.ktap" core
 }
 
 own_crates_are_preferred() {

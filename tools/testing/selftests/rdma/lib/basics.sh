@@ -64,15 +64,18 @@ run_deferred() {
 	return "$status"
 }
 
+# What shows in the kernel's log that it has warned, as an extended regular expression.
+KERNEL_WARNING='WARNING:|BUG:|Oops|Call Trace|UBSAN:|panicked at|blocked for more than'
+KERNEL_WARNING+='|detected stall|waiting for [^ ]+ to become free|ref_tracker:'
+
 # Prints and clears the kernel's log. Fails if it holds a warning or, if STRICT is set, a
 # report that is not a known mistake.
 check_kernel_log() {
-	local log warning='WARNING:|BUG:|Oops|Call Trace|UBSAN:|panicked at|blocked for more than'
-	warning+='|detected stall|waiting for [^ ]+ to become free|ref_tracker:'
+	local log
 
 	log=$(dmesg --read-clear) || return
 	[[ -z $log ]] || echo "$log"
-	[[ ! $log =~ $warning ]] || fail "the kernel warned: ${BASH_REMATCH[0]}" || return
+	[[ ! $log =~ $KERNEL_WARNING ]] || fail "the kernel warned: ${BASH_REMATCH[0]}" || return
 	[[ -z ${STRICT:-} ]] || check_reports "$log"
 }
 
