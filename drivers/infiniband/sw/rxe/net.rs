@@ -2,11 +2,11 @@
 
 //! RoCEv2 packets on an IP network.
 //!
-//! The module has one [`Network`], and each RDMA device a [`Port`] on it. Packets leave along a
-//! [`Path`] in a [`GsoBatch`], and come up as an [`RxBatch`]. All that this layer knows of the rest
-//! of the driver is [`Upper`].
+//! The module has one [`Network`], and each RDMA device has a [`Port`] on it. Packets leave along a
+//! [`Path`] in a [`GsoBatch`], and arrive as an [`RxBatch`]. This layer reaches the rest of the
+//! driver only through the trait [`Upper`].
 //!
-//! A GID is an IPv6 address, IPv4-mapped for IPv4.
+//! A GID is an IPv6 address. An IPv4 address is mapped into one.
 
 mod address;
 mod address_table;
@@ -15,6 +15,7 @@ mod error;
 mod fallback;
 mod flush;
 mod gso_batch;
+mod gso_skb;
 mod ip;
 mod next_hop;
 mod path;
@@ -23,15 +24,19 @@ mod peer_table;
 mod port;
 mod registry;
 mod rx_batch;
+mod rx_icrc;
 mod skb_cursor;
 mod softirqs;
+mod solicit;
+mod tx_packet;
 mod upper;
 
 pub(crate) use count::{Count, Counters};
 pub(crate) use error::{PathError, TxError};
 pub(crate) use gso_batch::GsoBatch;
-pub(crate) use ip::Grh;
+pub(crate) use ip::{Grh, NO_GRH};
 pub(crate) use path::{Path, PathInfo};
 pub(crate) use port::{Membership, Network, Port};
-pub(crate) use rx_batch::RxBatch;
+pub(crate) use rx_batch::{Peeked, Preview, RxBatch};
+pub(crate) use tx_packet::TxPackets;
 pub(crate) use upper::Upper;

@@ -3,7 +3,7 @@
 //! Received packets, whether they crossed the wire or came from a QP of the same device.
 
 use super::buffer::Buffer;
-use crate::net::{Count, Counters, Grh, RxBatch};
+use crate::net::{Count, Counters, Grh, Peeked, Preview, RxBatch, NO_GRH};
 use core::net::Ipv6Addr;
 use kernel::alloc::Flags;
 use kernel::prelude::*;
@@ -48,12 +48,19 @@ pub(crate) struct Metadata {
 
 impl Metadata {
     /// As [`RxBatch::peek`].
-    fn peek(&mut self, counters: &dyn Counters) -> Option<(Headers, u32, u32)> {
+    fn peek(&mut self, counters: &dyn Counters) -> Option<Peeked> {
         if let len @ 1.. = core::mem::take(&mut self.uncounted_len) {
             counters.count(Count::RcvdPkts, self.count.into());
             counters.count(Count::RcvdBytes, self.count.times(len).into());
         }
-        (self.count > 0).then_some((self.headers, self.len, self.count))
+        if self.count == 0 {
+            return None;
+        }
+        Some(Peeked {
+            headers: self.headers,
+            payload_len: self.len,
+            count: self.count,
+        })
     }
 
     fn advance(&mut self, packets: u32) {
@@ -65,7 +72,7 @@ impl Metadata {
 
 impl Batch<'_> {
     #[inline]
-    fn peek(&mut self, counters: &dyn Counters) -> Option<(Headers, u32, u32)> {
+    fn peek(&mut self, counters: &dyn Counters) -> Option<Peeked> {
         match self {
             Self::Wire(wire) => wire.peek(counters),
             Self::Borrowed(metadata, _) => metadata.peek(counters),
@@ -76,12 +83,12 @@ impl Batch<'_> {
     /// The first packet and those that are like it, after skipping and counting damaged ones.
     #[inline]
     pub(crate) fn first(mut self, counters: &dyn Counters) -> Option<Packet<Self>> {
-        let (headers, len, count) = self.peek(counters)?;
+        let first = self.peek(counters)?;
         Some(Packet {
-            headers,
-            len,
-            count,
-            congested: matches!(&self, Self::Wire(wire) if wire.congested()),
+            headers: first.headers,
+            len: first.payload_len,
+            count: first.count,
+            congested: matches!(&self, Self::Wire(wire) if wire.is_congested()),
             payload: self,
         })
     }
@@ -94,9 +101,13 @@ impl Batch<'_> {
             Self::Borrowed(metadata, _) => metadata.advance(taken),
             Self::Owned(owned) => owned.metadata.advance(taken),
         }
-        (packet.payload.peek(counters))
-            .map(|next| (packet.headers, packet.len, packet.count) = next)
-            .is_some()
+        let Some(next) = packet.payload.peek(counters) else {
+            return false;
+        };
+        packet.headers = next.headers;
+        packet.len = next.payload_len;
+        packet.count = next.count;
+        true
     }
 
     /// Fills `target` with the first packets' payloads from `offset` on.
@@ -133,7 +144,7 @@ impl Batch<'_> {
             interface: batch.interface(),
             grh: match headers.service {
                 Service::Ud => batch.grh(),
-                _ => [0; size_of::<Grh>()],
+                _ => NO_GRH,
             },
             uncounted_len: 0,
         };
@@ -178,7 +189,11 @@ impl Batch<'_> {
     /// See [`RxBatch::preview`].
     #[inline]
     pub(crate) fn preview(&self) -> Option<(Psn, bool)> {
-        self.ask(RxBatch::preview, |_| None)
+        let Preview {
+            first_psn,
+            is_partial,
+        } = self.ask(RxBatch::preview, |_| None)?;
+        Some((first_psn, is_partial))
     }
 
     /// How many packets are left.
@@ -190,7 +205,7 @@ impl Batch<'_> {
     /// Their length from the BTH on or, within one device, that of their payloads.
     #[inline]
     pub(crate) fn bytes(&self) -> u32 {
-        self.ask(RxBatch::left, |local| local.count.times(local.len))
+        self.ask(RxBatch::bytes_left, |local| local.count.times(local.len))
     }
 
     /// The bytes of memory that holding this takes.

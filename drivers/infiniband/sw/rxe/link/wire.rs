@@ -4,6 +4,7 @@
 
 use super::{Destination, Transmitter};
 use crate::memory::Gather;
+use crate::net::TxPackets;
 use roce::invariant::Exact;
 use roce::wire::Headers;
 use roce::Unsent;
@@ -22,12 +23,16 @@ impl Transmitter<'_> {
         while sent < count {
             let (offset, mut pushed) = (sent.times(len), 0);
             let read = payload.read_packets(offset, len, count.minus(sent), |packets, reader| {
-                let result =
-                    (self.wire).push(&to.path, port, &headers, len, packets, |at, room| {
-                        reader.read(at.times(len), len, |piece| room.append(piece))
-                    });
-                pushed = result.err().map_or(packets, |(added, _)| added);
-                result.map_err(|(_, fault)| fault)
+                let readable = TxPackets {
+                    headers: &headers,
+                    payload_len: len,
+                    count: packets,
+                };
+                let result = self.wire.push(&to.path, port, readable, |place, room| {
+                    reader.read(place.times(len), len, |piece| room.append(piece))
+                });
+                pushed = result.err().map_or(packets, |unsent| unsent.sent);
+                result.map_err(|unsent| unsent.fault)
             });
             sent = sent.plus(pushed);
             read.map_err(|fault| Unsent { sent, fault })?;

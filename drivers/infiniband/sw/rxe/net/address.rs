@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The addresses of ports.
+//! A port's own addresses, at which packets arrive and from which paths start.
 
 use super::count::{Count, Counters};
-use super::next_hop::{NextHop, NextHops, StalledQp};
+use super::next_hop::{Affected, MacUpdate, NextHop, NextHops, StalledQp};
 use super::upper::UpperCell;
 use core::net::Ipv6Addr;
 use kernel::prelude::*;
@@ -14,27 +14,40 @@ use rdma::net::{Interface, Mac, NamespaceId, NetDevice};
 use rdma::sync::AccessOnce;
 use roce::invariant::Exact;
 
-/// The order of the address table. Numbers compare much faster than addresses.
-#[inline]
-pub(super) fn sort_key(interface: Interface, gid: Ipv6Addr) -> (NamespaceId, u128) {
-    (interface.namespace, u128::from_ne_bytes(gid.octets()))
+/// What the table of addresses is sorted by: first the namespace, then the GID.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct AddressKey {
+    namespace: NamespaceId,
+    /// A number compares much faster than an `Ipv6Addr`.
+    gid: u128,
+}
+
+impl AddressKey {
+    #[inline]
+    pub(super) fn new(namespace: NamespaceId, gid: Ipv6Addr) -> Self {
+        Self {
+            namespace,
+            gid: u128::from_ne_bytes(gid.octets()),
+        }
+    }
 }
 
 /// One address of a port, on the port's netdev or on one stacked above it.
 ///
-/// The RDMA core deletes and re-adds GIDs when a MAC changes or a bond fails over, so an address
-/// stays while a path starts from it, whether or not it is listed as a GID.
+/// The RDMA core deletes and re-adds GIDs when a MAC changes or a bond fails over. So an address
+/// stays for as long as a path starts from it, even while the GID table does not list it.
 #[pin_data]
 pub(super) struct LocalAddress {
     pub(super) port: Arc<UpperCell>,
     pub(super) interface: Interface,
     pub(super) gid: Ipv6Addr,
-    /// The GID table entries that list it.
+    /// How many entries of the GID table list this address.
     pub(super) gid_entries: Atomic<usize>,
-    /// The peers that are reached from it.
+    /// How many [peers](super::peer::Peer) have this address as their source.
     pub(super) peers: Atomic<usize>,
-    /// Only the routes that were looked up in this generation are used.
-    pub(super) generation: Atomic<u32>,
+    /// A cached route is used only while this has the value that it had at the route's lookup.
+    pub(super) route_generation: Atomic<u32>,
+    /// This is false once the address has been [removed](Self::kill).
     alive: Atomic<bool>,
     #[pin]
     device: SpinLockIrq<Option<ARef<NetDevice>>>,
@@ -43,6 +56,7 @@ pub(super) struct LocalAddress {
 }
 
 impl LocalAddress {
+    /// An address that one entry of the GID table lists.
     pub(super) fn new(
         port: Arc<UpperCell>,
         device: &NetDevice,
@@ -54,7 +68,7 @@ impl LocalAddress {
             gid,
             gid_entries: Atomic::new(1),
             peers: Atomic::new(0),
-            generation: Atomic::new(0),
+            route_generation: Atomic::new(0),
             alive: Atomic::new(true),
             device <- new_spinlock_irq!(Some(device.into())),
             next_hops <- new_spinlock_irq!(NextHops::default()),
@@ -63,11 +77,11 @@ impl LocalAddress {
     }
 
     #[inline]
-    pub(super) fn key(&self) -> (NamespaceId, u128) {
-        sort_key(self.interface, self.gid)
+    pub(super) fn key(&self) -> AddressKey {
+        AddressKey::new(self.interface.namespace, self.gid)
     }
 
-    /// The netdev, while the address is alive.
+    /// The netdev that has the address, or `None` once the address has been removed.
     pub(super) fn device(&self) -> Option<ARef<NetDevice>> {
         self.device.lock().clone()
     }
@@ -80,12 +94,14 @@ impl LocalAddress {
         Arc::ptr_eq(&self.port, port)
     }
 
-    /// Whether the address means this host on `interface`. A link-local one does on one link only.
+    /// Whether a packet for this GID that arrives on `interface` is meant for this address.
+    ///
+    /// A link-local address is valid on its own link only. Any other is valid on all of them.
     pub(super) fn is_valid_on(&self, interface: Interface) -> bool {
         self.is_alive() && (!self.gid.is_unicast_link_local() || self.interface == interface)
     }
 
-    pub(super) fn is_listed(&self) -> bool {
+    pub(super) fn is_in_gid_table(&self) -> bool {
         self.gid_entries.read_once() > 0
     }
 
@@ -97,46 +113,60 @@ impl LocalAddress {
         self.alive.read_once()
     }
 
-    /// Lets go of the netdev, for good.
+    /// Marks the address as removed and releases its netdev. Paths that start from it then fail.
     pub(super) fn kill(&self) {
         self.alive.write_once(false);
         *self.device.lock() = None;
         self.flush_routes();
     }
 
-    /// Outdates all routes from here without visiting them, and lets stalled QPs try again.
+    /// Makes each path from this address look its route up again, and lets stalled QPs resend.
     pub(super) fn flush_routes(&self) {
-        self.generation.fetch_add(1, Release);
-        self.port
-            .count(Count::RouteFlushes, self.has_peers().into());
-        self.wake((None, 0, 0), |_| true);
+        self.route_generation.fetch_add(1, Release);
+        if self.has_peers() {
+            self.port.count(Count::RouteFlushes, 1);
+        }
+        self.wake_stalled(Affected::All);
     }
 
+    /// Acts on a change of the netdev `interface`, which is any netdev of this address's namespace.
     pub(super) fn device_changed(&self, interface: Interface) {
-        // The stack itself outdates a route that leaves by another netdev than its source's.
-        let leaves_by = |(hop, ..): StalledQp| hop.is_some_and(|(egress, _)| egress == interface);
-        match interface == self.interface {
-            true => self.flush_routes(),
-            false => self.wake((Some((interface, None)), 0, 0), leaves_by),
+        if interface == self.interface {
+            self.flush_routes();
+        } else {
+            // The stack itself invalidates the routes that leave by that netdev.
+            self.wake_stalled(Affected::LeavingBy(interface));
         }
     }
 
+    /// Lets the QPs that are stalled behind `next_hop` resend, if `mac` is a new address for it.
     pub(super) fn neighbour_changed(&self, next_hop: NextHop, mac: Mac) {
-        let changed = self.next_hops.lock().set_mac(next_hop, mac);
-        if let Some(old) = changed {
-            self.port.count(Count::MacChanges, old.is_some().into());
-            self.wake((next_hop, 0, 0), |qp| qp.0 == next_hop);
+        let update = self.next_hops.lock().set_mac(next_hop, mac);
+        if update == MacUpdate::Changed {
+            self.port.count(Count::MacChanges, 1);
+        }
+        if update != MacUpdate::NoNews {
+            self.wake_stalled(Affected::Behind(next_hop));
         }
     }
 
-    /// Lets the stalled QPs try again, from `from` on while they are `chosen`.
-    pub(super) fn wake(&self, mut from: StalledQp, chosen: impl Fn(StalledQp) -> bool) {
-        let pop = |from| self.next_hops.lock().pop(from, &chosen);
-        while let Some((next_hop, peer, qpn)) = pop(from) {
+    /// Tells each `affected` stalled QP that its path has changed, and takes it off the list.
+    pub(super) fn wake_stalled(&self, affected: Affected) {
+        let mut from = affected.lower_bound();
+        loop {
+            // The lock keeps interrupts off, so it is released after each QP.
+            let next = self.next_hops.lock().pop_stalled(from, affected);
+            let Some(qp) = next else {
+                return;
+            };
             if let Some(upper) = self.port.get(&rcu::read_lock()) {
-                upper.path_changed(qpn);
+                upper.path_changed(qp.qpn);
             }
-            from = (next_hop, peer, qpn.plus(1));
+            // Go on after this QP, so that the loop ends even if the QP stalls again at once.
+            from = StalledQp {
+                qpn: qp.qpn.plus(1),
+                ..qp
+            };
         }
     }
 }

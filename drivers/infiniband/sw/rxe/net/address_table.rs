@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Which port takes which packets.
+//! Finds the port that a received packet belongs to.
 
-use super::address::{sort_key, LocalAddress};
+use super::address::{AddressKey, LocalAddress};
 use super::count::Count;
 use super::rx_batch::RxBatch;
 use super::upper::UpperCell;
@@ -13,8 +13,18 @@ use rdma::net::{Incoming, Interface, NamespaceId, Unsupported};
 use roce::invariant::OrWarn;
 use roce::Qpn;
 
-/// A snapshot of the addresses in the order of their keys, read under RCU. Some may be dead.
+/// A snapshot of the addresses of all ports, sorted by [`AddressKey`] and read under RCU.
+///
+/// It may still hold addresses that have been removed since it was made.
 pub(super) struct AddressTable(KVVec<Arc<LocalAddress>>);
+
+/// How well a port suits a packet whose address several ports have. Earlier fields weigh more.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Suitability {
+    is_on_arrival_interface: bool,
+    has_destination_qp: bool,
+    is_in_gid_table: bool,
+}
 
 impl AddressTable {
     pub(super) fn new<'a>(sorted: impl Iterator<Item = &'a Arc<LocalAddress>>) -> Result<Self> {
@@ -25,107 +35,165 @@ impl AddressTable {
         Ok(Self(table))
     }
 
-    /// The entries for `gid`, as it is meant on `interface`.
+    /// The addresses that a packet for `gid` may be meant for, if it arrives on `interface`.
     pub(super) fn find(
         &self,
         interface: Interface,
         gid: Ipv6Addr,
     ) -> impl Iterator<Item = &Arc<LocalAddress>> {
-        let key = sort_key(interface, gid);
+        let key = AddressKey::new(interface.namespace, gid);
         let first = self.0.partition_point(|local| local.key() < key);
-        (self.0.iter().skip(first))
+        self.0
+            .iter()
+            .skip(first)
             .take_while(move |local| local.key() == key)
             .filter(move |local| local.is_valid_on(interface))
     }
 
-    /// Passes the packets to their ports, in one batch for each change of destination QP.
+    /// All addresses in `namespace`.
+    pub(super) fn in_namespace(&self, namespace: NamespaceId) -> &[Arc<LocalAddress>] {
+        let all = self.0.as_slice();
+        let start = all.partition_point(|local| local.interface.namespace < namespace);
+        let end = all.partition_point(|local| local.interface.namespace <= namespace);
+        all.get(start..end).or_warn().unwrap_or_default()
+    }
+
+    /// Passes packets that arrived on `interface` to their ports, in batches for one QP each.
     pub(super) fn dispatch(
         &self,
         incoming: Result<Incoming, Unsupported>,
         interface: Interface,
         rcu: &rcu::Guard,
     ) {
-        let on_link = || (self.ports_on(interface)).filter_map(|port| port.get(rcu));
-        let drop_as = |reason, packets| on_link().for_each(|upper| upper.count(reason, packets));
-        let batch = match incoming {
+        let all = match incoming {
             Ok(incoming) => RxBatch::new(incoming, interface),
-            Err(Unsupported(count)) => return drop_as(Count::RcvdMalformed, count as u64),
+            Err(Unsupported(packets)) => {
+                self.count_on_link(interface, Count::RcvdMalformed, packets as u64, rcu);
+                return;
+            }
         };
-        let destination = batch.destination();
+        let destination = all.destination();
         let is_multicast = destination.to_canonical().is_multicast();
-        let mut rest = Some(batch);
+        let mut rest = Some(all);
         while let Some(mut batch) = rest {
-            let qpn;
-            (qpn, rest) = batch.split_by_qp();
-            if is_multicast && qpn == Some(Qpn::MULTICAST.get()) {
-                for upper in on_link() {
-                    upper.receive_multicast(batch.clone(), rcu);
-                }
-            } else if is_multicast {
-                drop_as(Count::RcvdMalformed, batch.packets());
+            let qpn = batch.first_qpn();
+            rest = batch.split_off_other_qps(qpn);
+            if is_multicast {
+                self.deliver_multicast(batch, qpn, rcu);
             } else {
-                let port = self.choose(interface, destination, qpn, rcu);
-                match (port.and_then(|port| port.get(rcu)), qpn) {
-                    (Some(upper), Some(qpn)) => upper.receive(qpn, batch, rcu),
-                    (Some(upper), None) => upper.count(Count::RcvdMalformed, batch.packets()),
-                    (None, _) => drop_as(Count::RcvdUnknownGid, batch.packets()),
-                }
+                self.deliver_unicast(batch, destination, qpn, rcu);
             }
         }
     }
 
-    /// The port for a unicast packet.
+    /// Gives `batch` to the port that has `destination`. `qpn` is `None` for a truncated BTH.
+    #[inline]
+    fn deliver_unicast(
+        &self,
+        batch: RxBatch,
+        destination: Ipv6Addr,
+        qpn: Option<u32>,
+        rcu: &rcu::Guard,
+    ) {
+        let interface = batch.interface();
+        let port = self.choose_port(interface, destination, qpn, rcu);
+        let Some(upper) = port.and_then(|port| port.get(rcu)) else {
+            self.count_on_link(interface, Count::RcvdUnknownGid, batch.packets(), rcu);
+            return;
+        };
+        match qpn {
+            Some(qpn) => upper.receive(qpn, batch, rcu),
+            None => upper.count(Count::RcvdMalformed, batch.packets()),
+        }
+    }
+
+    /// Gives `batch` to each port on its link, provided that it is for the multicast QP number.
+    fn deliver_multicast(&self, batch: RxBatch, qpn: Option<u32>, rcu: &rcu::Guard) {
+        let interface = batch.interface();
+        if qpn != Some(Qpn::MULTICAST.get()) {
+            self.count_on_link(interface, Count::RcvdMalformed, batch.packets(), rcu);
+            return;
+        }
+        for port in self.ports_on(interface) {
+            if let Some(upper) = port.get(rcu) {
+                upper.receive_multicast(batch.clone(), rcu);
+            }
+        }
+    }
+
+    /// Counts dropped packets that belong to no single port, at each port on `interface`.
+    fn count_on_link(&self, interface: Interface, reason: Count, packets: u64, rcu: &rcu::Guard) {
+        for port in self.ports_on(interface) {
+            if let Some(upper) = port.get(rcu) {
+                upper.count(reason, packets);
+            }
+        }
+    }
+
+    /// The port that takes a unicast packet for `gid` and QP `qpn`, which arrived on `interface`.
     ///
     /// As in the rest of the stack, a packet may arrive on any interface: one from this host comes
-    /// by `lo`. Several ports have the address if they are below one bond or bridge.
-    fn choose(
+    /// by `lo`. Several ports have the same address if they are below one bond or bridge.
+    fn choose_port(
         &self,
         interface: Interface,
         gid: Ipv6Addr,
         qpn: Option<u32>,
         rcu: &rcu::Guard,
     ) -> Option<&UpperCell> {
-        let score = |local: &&Arc<LocalAddress>| {
-            let upper = local.port.get(rcu).zip(qpn);
-            let has_qp = upper.is_some_and(|(upper, qpn)| upper.has_qp(qpn));
-            (local.interface == interface, has_qp, local.is_listed())
+        let suitability = |local: &LocalAddress| Suitability {
+            is_on_arrival_interface: local.interface == interface,
+            has_destination_qp: match (local.port.get(rcu), qpn) {
+                (Some(upper), Some(qpn)) => upper.has_qp(qpn),
+                _ => false,
+            },
+            is_in_gid_table: local.is_in_gid_table(),
         };
-        let better = |a, b| core::cmp::max_by_key(a, b, score);
-        Some(&self.find(interface, gid).reduce(better)?.port)
+        // There is usually one candidate, and then no QP has to be looked up.
+        let mut candidates = self.find(interface, gid);
+        let mut best = candidates.next()?;
+        for candidate in candidates {
+            if suitability(candidate) >= suitability(best) {
+                best = candidate;
+            }
+        }
+        Some(&best.port)
     }
 
-    /// The address of `port` that a packet for `gid` came to, by `interface`. For a group, any that
-    /// the port has on that interface.
+    /// The address of `port` that received a packet for `gid` on `interface`.
+    ///
+    /// If `gid` is a multicast group, this is any address that the port has on that interface.
     pub(super) fn receiving_address(
         &self,
         port: &Arc<UpperCell>,
         interface: Interface,
         gid: Ipv6Addr,
     ) -> Option<&Arc<LocalAddress>> {
-        let own = |local: &&Arc<LocalAddress>| local.belongs_to(port);
-        let is_there = |local: &&Arc<LocalAddress>| local.interface == interface;
-        let near = self.in_namespace(interface.namespace);
-        (self.find(interface, gid).filter(own))
-            .max_by_key(|local| (local.is_listed(), is_there(local)))
-            .or_else(|| near.iter().filter(own).find(is_there))
-    }
-
-    /// The ports that have an address on `interface`.
-    fn ports_on(&self, interface: Interface) -> impl Iterator<Item = &Arc<UpperCell>> {
-        let near = self.in_namespace(interface.namespace).iter();
-        let mut rest = near.filter(move |local| local.interface == interface);
-        // Each port is named for its last address.
-        core::iter::from_fn(move || loop {
-            let port = &rest.next()?.port;
-            if !rest.clone().any(|later| later.belongs_to(port)) {
-                return Some(port);
-            }
+        // Prefer an address that is in the GID table, and then one on the arrival interface.
+        let unicast = self
+            .find(interface, gid)
+            .filter(|local| local.belongs_to(port))
+            .max_by_key(|local| (local.is_in_gid_table(), local.interface == interface));
+        unicast.or_else(|| {
+            self.in_namespace(interface.namespace)
+                .iter()
+                .find(|local| local.belongs_to(port) && local.interface == interface)
         })
     }
 
-    pub(super) fn in_namespace(&self, namespace: NamespaceId) -> &[Arc<LocalAddress>] {
-        let start = self.0.partition_point(|l| l.key().0 < namespace);
-        let end = self.0.partition_point(|l| l.key().0 <= namespace);
-        self.0.get(start..end).or_warn().unwrap_or_default()
+    /// Each port that has an address on `interface`, once.
+    fn ports_on(&self, interface: Interface) -> impl Iterator<Item = &Arc<UpperCell>> {
+        let mut addresses = self
+            .in_namespace(interface.namespace)
+            .iter()
+            .filter(move |local| local.interface == interface);
+        // A port may have several addresses there. Yield it at the last of them.
+        core::iter::from_fn(move || loop {
+            let port = &addresses.next()?.port;
+            let comes_again = addresses.clone().any(|later| later.belongs_to(port));
+            if !comes_again {
+                return Some(port);
+            }
+        })
     }
 }

@@ -6,31 +6,31 @@ roce::counts! {
     pub(crate) enum Count;
     /// Packets that the network stack took.
     SentPkts = c"sent_pkts",
-    /// Their bytes, from the IP header on.
+    /// The bytes of the sent packets, from the IP header on.
     SentBytes = c"sent_bytes",
-    /// Batches of more than one packet among them.
+    /// Batches of more than one packet that the network stack took.
     SentBatches = c"sent_trains",
     /// Packets that reached a QP, good or bad.
     RcvdPkts = c"rcvd_pkts",
-    /// Their bytes, from the IP header on.
+    /// The bytes of the received packets, from the IP header on.
     RcvdBytes = c"rcvd_bytes",
-    /// Batches of more than one packet among them.
+    /// Batches of more than one packet that reached a QP.
     RcvdBatches = c"rcvd_trains",
     /// Packets that could not be sent, for any reason.
     SendErr = c"send_err",
-    /// Those that a full queue of this host dropped.
+    /// Packets that a full queue of this host dropped.
     SendQueueFull = c"send_queue_full",
-    /// Those for which there was no memory.
+    /// Packets not sent for lack of memory.
     SendNoMemory = c"send_no_memory",
-    /// Those for which there was no route.
+    /// Packets not sent for lack of a route.
     SendNoRoute = c"send_no_route",
-    /// Those whose netdev was down, without carrier, or gone.
+    /// Packets not sent because their netdev was down, without carrier, or gone.
     SendLinkDown = c"send_link_down",
-    /// Those whose source address is not the host's, or is of the wrong family.
+    /// Packets not sent because their source address is not the host's, or is of the wrong family.
     SendBadSource = c"send_bad_source",
-    /// Those too long for the path.
+    /// Packets not sent because they are too long for the path.
     SendTooBig = c"send_too_big",
-    /// Those that this host's firewall dropped.
+    /// Packets that this host's firewall dropped.
     SendFiltered = c"send_filtered",
     /// Packets dropped for a wrong ICRC.
     RcvdBadIcrc = c"rcvd_bad_icrc",
@@ -57,6 +57,6 @@ roce::counts! {
 
 /// Where counts go: to a port, or to a QP and its port.
 pub(crate) trait Counters {
-    /// Adds `amount` to a counter. For any context.
+    /// Adds `amount` to a counter. This may be called in any context.
     fn count(&self, count: Count, amount: u64);
 }

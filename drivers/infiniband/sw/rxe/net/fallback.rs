@@ -1,32 +1,34 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Finds out whether a path carries batches.
+//! Detects a path that loses GSO batches, and makes it fall back to single packets.
 //!
-//! Unlike a single packet, those of a batch have a UDP checksum and count on the NIC to step
-//! their IP ids. A peer that refuses the checksum loses all of every batch, and a NIC that repeats
-//! the id spoils all but the first packet. Either way the second is lost, and no single packet.
+//! Unlike a single packet, the packets of a batch have a UDP checksum, and rely on the NIC to give
+//! them consecutive IP ids. A peer that refuses the checksum drops every packet of a batch. A NIC
+//! that repeats the id spoils the ICRC of all but the first. In both cases the second packet of
+//! every batch is lost, while single packets arrive.
 //!
-//! So one batch at a time is watched, and the next retransmission tells its fate, as recovery
-//! starts from the oldest packet that is missing. If that is the batch's first or second several
-//! times in a row, the path sends single packets for a while. The watch never ends, since a route
-//! can move to another NIC.
+//! So one batch at a time is watched. An RC QP resends from the oldest packet that is missing, so
+//! its next retransmission shows whether the watched batch lost its first or second packet. If that
+//! happens several times in a row, the path sends single packets for a while. Watching never ends,
+//! because a route can move to another NIC.
 
+use super::count::{Count, Counters};
 use kernel::sync::atomic::Atomic;
 use rdma::sync::AccessOnce;
 use roce::invariant::Exact;
 use roce::wire::{Headers, Operation, Service};
 use roce::{Psn, PsnSpace};
 
-/// Batches lost in a row before a path falls back. Fewer than a QP's seven retries.
+/// A path falls back after losing this many batches in a row, well within a QP's seven retries.
 const MAX_LOSSES: u32 = 4;
-/// How many packets go singly before the next attempt.
-const SINGLES: u32 = 4096;
-/// Not a PSN.
-const NONE: u32 = u32::MAX;
+/// After falling back, a path sends this many single packets before it tries batches again.
+const SINGLE_PACKETS: u32 = 4096;
+/// Stands for "no packet". A PSN has only 24 bits.
+const NO_PSN: u32 = u32::MAX;
 
-/// The PSN of a packet that is sent twice only if it is lost, and whose PSN space it is in.
+/// Identifies an RC request or response packet, which is sent again only if something was lost.
 ///
-/// The opcode is no part of it: a READ response that is sent again may become a first packet.
+/// The opcode is left out, because a MIDDLE response to a READ may be sent again as a FIRST.
 #[derive(Clone, Copy)]
 pub(super) struct RcPsn {
     pub(super) psn: Psn,
@@ -34,118 +36,148 @@ pub(super) struct RcPsn {
 }
 
 impl RcPsn {
-    /// Of an RC packet, unless it is an acknowledgement.
+    /// The PSN space of a packet, or `None` if it is an acknowledgement or not an RC packet.
     #[inline]
     pub(super) fn space_of(headers: &Headers) -> Option<PsnSpace> {
-        let space = match headers.operation.is_response() {
-            true => PsnSpace::Responses,
-            false => PsnSpace::Requests,
-        };
-        (headers.service == Service::Rc && headers.operation != Operation::Acknowledge)
-            .then_some(space)
+        if headers.service != Service::Rc || headers.operation == Operation::Acknowledge {
+            None
+        } else if headers.operation.is_response() {
+            Some(PsnSpace::Responses)
+        } else {
+            Some(PsnSpace::Requests)
+        }
     }
 }
 
-/// PSNs of requests or of responses, each of which may be [`NONE`].
+/// The PSNs that are watched in one PSN space. Each may be [`NO_PSN`].
 struct Watch {
     /// The packet that was sent last.
     latest: Atomic<u32>,
-    /// The first two packets of the batch that is being watched.
+    /// The first packet of the watched batch.
     first: Atomic<u32>,
+    /// The second packet of the watched batch. While this is [`NO_PSN`], no batch is watched.
     second: Atomic<u32>,
 }
 
-/// Only RC packets change it, and those of a path are sent by one CPU at a time.
+impl Watch {
+    fn new() -> Self {
+        Self {
+            latest: Atomic::new(NO_PSN),
+            first: Atomic::new(NO_PSN),
+            second: Atomic::new(NO_PSN),
+        }
+    }
+}
+
+/// Decides for one path whether its packets may be sent in batches.
+///
+/// It needs no lock: only RC packets change it, and one CPU at a time sends those of a path.
 pub(super) struct Fallback {
     requests: Watch,
     responses: Watch,
-    /// The watched batches that were lost since one arrived.
+    /// How many watched batches were lost since one last arrived.
     losses: Atomic<u32>,
-    /// The packets that are yet to go singly.
-    singles: Atomic<u32>,
+    /// How many more packets are sent singly before batches are tried again.
+    singles_left: Atomic<u32>,
 }
 
 impl Fallback {
     pub(super) fn new() -> Self {
-        let space = || Watch {
-            latest: Atomic::new(NONE),
-            first: Atomic::new(NONE),
-            second: Atomic::new(NONE),
-        };
         Self {
-            requests: space(),
-            responses: space(),
+            requests: Watch::new(),
+            responses: Watch::new(),
             losses: Atomic::new(0),
-            singles: Atomic::new(0),
+            singles_left: Atomic::new(0),
         }
     }
 
     #[inline]
     pub(super) fn allows_gso(&self) -> bool {
-        self.singles.read_once() == 0
+        self.singles_left.read_once() == 0
     }
 
-    /// Notes that `second` has joined `first`.
+    /// Starts watching the batch that begins with `first` and `second`, unless one is watched.
     #[inline]
-    pub(super) fn batch_formed(&self, first: Option<RcPsn>, second: RcPsn) {
-        let space = self.space(second);
-        if space.second.read_once() == NONE {
-            let first = first.filter(|first| first.space == second.space);
-            (space.first).write_once(first.map_or(NONE, |first| first.psn.get()));
-            space.second.write_once(second.psn.get());
+    pub(super) fn on_new_batch(&self, first: Option<RcPsn>, second: RcPsn) {
+        let watch = self.watch(second.space);
+        if watch.second.read_once() != NO_PSN {
+            return;
+        }
+        let first = match first {
+            Some(first) if first.space == second.space => first.psn.get(),
+            _ => NO_PSN,
+        };
+        watch.first.write_once(first);
+        watch.second.write_once(second.psn.get());
+    }
+
+    /// Call this before sending `packet`. If it is a retransmission, the path may fall back.
+    #[inline]
+    pub(super) fn before_send(&self, packet: RcPsn, counters: &dyn Counters) {
+        let watch = self.watch(packet.space);
+        let latest = Psn::new(watch.latest.read_once());
+        let is_retransmission = !latest.is_before(packet.psn);
+        if is_retransmission && self.allows_gso() {
+            self.judge_watched_batch(watch, packet.psn, latest, counters);
         }
     }
 
-    /// Notes a packet that is about to be sent, and tells whether that made the path fall back.
+    /// Call this after sending `count` packets with consecutive PSNs from `first` on.
     #[inline]
-    pub(super) fn sending(&self, packet: RcPsn) -> bool {
-        let space = self.space(packet);
-        let latest = Psn::new(space.latest.read_once());
-        !latest.is_before(packet.psn)
-            && self.allows_gso()
-            && self.resending(space, packet.psn, latest)
-    }
-
-    /// Notes that `count` packets were sent, from `first` on.
-    #[inline]
-    pub(super) fn sent(&self, first: RcPsn, count: u32) {
+    pub(super) fn after_send(&self, first: RcPsn, count: u32) {
         let latest = first.psn.plus(count).previous();
-        self.space(first).latest.write_once(latest.get());
-        if let singles @ 1.. = self.singles.read_once() {
-            self.singles.write_once(singles.saturating_sub(count));
+        self.watch(first.space).latest.write_once(latest.get());
+        let singles_left = self.singles_left.read_once();
+        if singles_left > 0 {
+            self.singles_left
+                .write_once(singles_left.saturating_sub(count));
         }
     }
 
     #[inline]
-    fn space(&self, packet: RcPsn) -> &Watch {
-        match packet.space {
+    fn watch(&self, space: PsnSpace) -> &Watch {
+        match space {
             PsnSpace::Requests => &self.requests,
             PsnSpace::Responses => &self.responses,
         }
     }
 
-    /// Judges the watched batch by `psn`, which is sent again after `latest`.
+    /// Decides whether the watched batch arrived, now that the QP goes back to `resent` after
+    /// having sent everything up to `latest`.
     #[cold]
-    fn resending(&self, space: &Watch, psn: Psn, latest: Psn) -> bool {
-        let (first, second) = (space.first.read_once(), space.second.read_once());
-        let is_lost = [first, second].contains(&psn.get());
-        // A probe repeats the latest packet, whichever are missing.
-        if second == NONE || (psn == latest && !is_lost) {
-            return false;
+    fn judge_watched_batch(
+        &self,
+        watch: &Watch,
+        resent: Psn,
+        latest: Psn,
+        counters: &dyn Counters,
+    ) {
+        let first = watch.first.read_once();
+        let second = watch.second.read_once();
+        if second == NO_PSN {
+            return;
         }
-        space.second.write_once(NONE);
-        if !is_lost {
-            // The loss of an earlier packet says nothing of this batch.
-            if Psn::new(second).is_before(psn) {
-                self.losses.write_once(0);
-            }
-            return false;
+        let was_lost = resent.get() == first || resent.get() == second;
+        // A QP that probes for an ACK repeats its latest packet, whichever ones are missing.
+        if resent == latest && !was_lost {
+            return;
         }
+        watch.second.write_once(NO_PSN);
+        // If the QP goes back to a packet before the batch, the batch's fate stays unknown.
+        if was_lost {
+            self.count_loss(counters);
+        } else if Psn::new(second).is_before(resent) {
+            self.losses.write_once(0);
+        }
+    }
+
+    /// Counts a lost batch, and falls back to single packets if too many were lost in a row.
+    fn count_loss(&self, counters: &dyn Counters) {
         let losses = self.losses.read_once().plus(1).min(MAX_LOSSES);
         self.losses.write_once(losses);
-        if losses >= MAX_LOSSES {
-            self.singles.write_once(SINGLES);
+        if losses == MAX_LOSSES {
+            self.singles_left.write_once(SINGLE_PACKETS);
+            counters.count(Count::GsoFallbacks, 1);
         }
-        losses >= MAX_LOSSES
     }
 }

@@ -2,31 +2,45 @@
 
 //! FLUSH to and from the C driver, whose ICRC for that opcode covers the packet twice.
 //!
-//! Both forms are accepted. The standard one is sent, and once a FLUSH has had to be sent again,
-//! both are: the peer drops the one that it cannot verify, or takes it for a duplicate.
+//! Both forms of the ICRC are accepted. A path sends the standard form until a FLUSH has to be sent
+//! again. From then on it sends each FLUSH in both forms: the peer drops the one that it cannot
+//! verify, or takes it for a duplicate.
 
 use kernel::sync::atomic::{Atomic, Relaxed};
 use roce::Psn;
 
+/// The path has not sent a FLUSH yet.
 const NONE_SENT: u32 = u32::MAX;
+/// The path has had to send a FLUSH again.
 const BOTH_FORMS: u32 = u32::MAX - 1;
 
-/// The PSN of the latest FLUSH, or one of the values above. Used by one CPU at a time.
-pub(super) struct FlushForms(Atomic<u32>);
+/// Decides in which forms a path sends FLUSH. One CPU at a time uses it.
+pub(super) struct FlushForms {
+    /// The PSN of the latest FLUSH, or [`NONE_SENT`], or [`BOTH_FORMS`].
+    state: Atomic<u32>,
+}
 
 impl FlushForms {
     pub(super) fn new() -> Self {
-        Self(Atomic::new(NONE_SENT))
+        Self {
+            state: Atomic::new(NONE_SENT),
+        }
     }
 
-    /// Notes a FLUSH that is about to be sent, and says whether to add the C driver's form.
-    pub(super) fn needs_both(&self, psn: Psn) -> bool {
-        let both = match self.0.load(Relaxed) {
+    /// Records that a FLUSH with `psn` is being sent.
+    pub(super) fn on_flush(&self, psn: Psn) {
+        let needs_both = match self.state.load(Relaxed) {
             NONE_SENT => false,
             BOTH_FORMS => true,
+            // A PSN that is not after the latest one belongs to a retransmission.
             latest => Psn::new(latest).since(psn) < roce::MAX_WINDOW,
         };
-        (self.0).store(if both { BOTH_FORMS } else { psn.get() }, Relaxed);
-        both
+        let state = if needs_both { BOTH_FORMS } else { psn.get() };
+        self.state.store(state, Relaxed);
+    }
+
+    /// Whether a FLUSH is sent in the C driver's form as well as in the standard one.
+    pub(super) fn needs_both(&self) -> bool {
+        self.state.load(Relaxed) == BOTH_FORMS
     }
 }

@@ -14,18 +14,27 @@ pub(super) const ECT_0: u8 = 2;
 /// The network header at the start of a UD receive buffer.
 pub(crate) type Grh = [u8; GRH_LEN as usize];
 
-/// An IPv4 header takes the second half, after zeros (annex A17.4.5.2).
+/// Stands in for the GRH of a packet that needs none.
+pub(crate) const NO_GRH: Grh = [0; GRH_LEN as usize];
+
+/// The GRH of a packet with `header` and a UDP payload of `packet_len` bytes.
+///
+/// An IPv6 header fills it. An IPv4 header takes its second half, after zeros (annex A17.4.5.2).
 pub(super) fn grh(header: &IpUdpHeader, packet_len: usize) -> Grh {
-    let mut grh = [0; GRH_LEN as usize];
-    let mut headers = header.encode(packet_len);
-    let backwards = grh.iter_mut().rev().zip(headers.finished_ip().iter().rev());
-    backwards.for_each(|(to, from)| *to = *from);
+    let mut grh = NO_GRH;
+    let mut encoded = header.encode(packet_len);
+    let ip_header = encoded.finished_ip();
+    // Copy from the end, so that the shorter IPv4 header ends where the GRH does.
+    for (to, from) in grh.iter_mut().rev().zip(ip_header.iter().rev()) {
+        *to = *from;
+    }
     grh
 }
 
-/// What the IP and UDP headers add to the ICRC of each packet of `packet_len` bytes.
+/// The part of the ICRC that covers the IP and UDP headers, for packets of `packet_len` bytes.
 pub(super) fn icrc_prefix(header: &IpUdpHeader, packet_len: usize) -> Prefix {
-    let (port, len) = (header.source_port, packet_len as u16);
+    let port = header.source_port;
+    let len = packet_len as u16;
     match header.addresses {
         Addresses::V4(from, to) => {
             Prefix::ipv4(&from.octets(), &to.octets(), header.fragment, port, len)

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The module's place on the network, and that of each RDMA device.
+//! How the module and each of its RDMA devices attach to the network.
 
 use super::registry::Registry;
 use super::upper::{Upper, UpperCell};
@@ -17,9 +17,11 @@ pub(crate) struct Network {
 }
 
 impl Network {
-    /// Starts listening for changes. Without `gso`, every packet is sent on its own.
-    pub(crate) fn new(gso: bool) -> Result<Self> {
-        let registry = Registry::new(gso)?;
+    /// Starts listening for changes of netdevs and neighbours.
+    ///
+    /// Unless `is_gso_enabled`, every packet is sent on its own.
+    pub(crate) fn new(is_gso_enabled: bool) -> Result<Self> {
+        let registry = Registry::new(is_gso_enabled)?;
         let devices = Notifier::for_devices(registry.clone())?;
         let neighbours = Notifier::for_neighbours(registry.clone())?;
         registry.replace_sockets(Some(UdpPort::new(UDP_PORT, registry.clone())?));
@@ -29,7 +31,7 @@ impl Network {
         })
     }
 
-    /// Opens the one port that `device` may have, or fails with `EEXIST`. Sleeps.
+    /// Opens a port on `device` for `upper`, or fails with `EEXIST` if it has one. Sleeps.
     pub(crate) fn open(&self, device: &NetDevice, upper: Arc<dyn Upper>) -> Result<Port> {
         let port = Port {
             registry: self.registry.clone(),
@@ -37,23 +39,26 @@ impl Network {
             namespace: device.interface().namespace,
         };
         port.upper.set(upper, GFP_KERNEL)?;
-        (self.registry.add_port(&port.upper, device)).inspect_err(|_| port.close())?;
+        if let Err(error) = self.registry.add_port(&port.upper, device) {
+            port.close();
+            return Err(error);
+        }
         Ok(port)
     }
 }
 
 impl Drop for Network {
     fn drop(&mut self) {
-        // The sockets and the registry hold each other.
+        // The sockets and the registry refer to each other, so neither would ever be freed.
         self.registry.replace_sockets(None);
     }
 }
 
-/// An RDMA device's hold on the network.
+/// One RDMA device's attachment to the network.
 pub(crate) struct Port {
     pub(super) registry: Arc<Registry>,
     pub(super) upper: Arc<UpperCell>,
-    /// That of its netdev.
+    /// The namespace of the port's netdev.
     namespace: NamespaceId,
 }
 
@@ -61,10 +66,10 @@ pub(crate) struct Port {
 pub(crate) type Membership = KVec<rdma::net::Membership>;
 
 impl Port {
-    /// Lets go of the netdevs, the sockets and the [`Upper`], which is not called again. Sleeps.
+    /// Releases the port's netdevs, sockets and [`Upper`], which is not called again. Sleeps.
     pub(crate) fn close(&self) {
         self.registry.remove_port(&self.upper);
-        // With a reference held here, the last one is never dropped in a softirq.
+        // Hold a reference across the barrier, so that the last one is not dropped in a softirq.
         let upper = self.upper.get(&rcu::read_lock()).cloned();
         if upper.is_some() {
             self.upper.clear();
@@ -72,19 +77,20 @@ impl Port {
         }
     }
 
-    /// Starts taking packets for `gid`, an address of `device`. Sleeps.
+    /// Starts taking packets for `gid`, which is an address of `device`. Sleeps.
     pub(crate) fn add_gid(&self, device: &NetDevice, gid: Ipv6Addr) -> Result {
         self.registry.add_gid(&self.upper, device, gid)
     }
 
-    /// Undoes [`add_gid`](Self::add_gid). Paths that start from the GID live on. Sleeps.
+    /// Undoes [`add_gid`](Self::add_gid). Paths that start from the GID keep working. Sleeps.
     pub(crate) fn del_gid(&self, device: &NetDevice, gid: Ipv6Addr) {
         self.registry.del_gid(&self.upper, device, gid);
     }
 
-    /// The VLAN of the GID that a packet for `gid` came to, by `interface`.
+    /// The VLAN id of the GID that received a packet for `gid` on `interface`.
     ///
-    /// The RDMA core finds the GID to answer from by this, whatever tag the packet had.
+    /// The RDMA core uses it to find the GID to answer from. So it must be that of the GID's
+    /// netdev, whatever tag the packet had.
     pub(crate) fn vlan_id(&self, interface: Interface, gid: Ipv6Addr) -> Option<u16> {
         let rcu = rcu::read_lock();
         let table = self.registry.addresses.get(&rcu)?;
@@ -92,10 +98,10 @@ impl Port {
         local.device()?.gid_vlan_id()
     }
 
-    /// Whether a process in `namespace` may have a datagram that came by `interface`.
+    /// Whether a process in `namespace` may receive a datagram that arrived on `interface`.
     ///
-    /// It gets those of its own namespace. If the port has no address there, it gets those of the
-    /// namespace of the port's netdev.
+    /// A process gets the datagrams of its own namespace. If the port has no address there, it gets
+    /// those of the namespace of the port's netdev.
     #[inline]
     pub(crate) fn delivers_to(&self, namespace: NamespaceId, interface: Interface) -> bool {
         if interface.namespace == namespace {
@@ -112,17 +118,22 @@ impl Port {
         !addresses.any(|local| local.belongs_to(&self.upper))
     }
 
-    /// Joins a group on the port's netdev and on those above it that have GIDs. Sleeps.
+    /// Joins the group `mgid` on the port's netdev and on those above it that have GIDs. Sleeps.
     pub(crate) fn join(&self, mgid: Ipv6Addr) -> Result<Membership> {
-        let (group, mut joined, mut last_error) = (mgid.to_canonical(), KVec::new(), ENODEV);
-        for device in self.registry.devices(&self.upper, group.is_ipv4())? {
+        let group = mgid.to_canonical();
+        let mut joined = KVec::new();
+        let mut last_error = ENODEV;
+        for device in self.registry.devices_for_group(&self.upper, group)? {
             match rdma::net::Membership::join(&device, group) {
                 Ok(membership) => joined.push(membership, GFP_KERNEL)?,
                 Err(ENOMEM) => return Err(ENOMEM),
-                // This netdev lacks the family; another may have it.
+                // This netdev does not speak the group's IP version, but another may.
                 Err(error) => last_error = error,
             }
         }
-        (!joined.is_empty()).then_some(joined).ok_or(last_error)
+        if joined.is_empty() {
+            return Err(last_error);
+        }
+        Ok(joined)
     }
 }

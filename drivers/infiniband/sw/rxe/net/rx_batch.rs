@@ -1,48 +1,65 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Receiving: a batch stays whole until its QP walks through it.
+//! Received packets. A batch stays in its one socket buffer while its QP goes through the packets.
 
 use super::count::{Count, Counters};
-use super::ip::{self, icrc_prefix, Grh, ECN_MASK};
+use super::ip::{self, Grh, ECN_MASK};
+use super::rx_icrc::{IcrcVerifier, PacketStart, Unverified};
 use super::skb_cursor::SkbCursor;
-use core::mem::{replace, take};
 use core::net::Ipv6Addr;
 use rdma::net::{Incoming, Interface, IpUdpHeader};
 use rdma::span::Target;
-use roce::icrc::{self, Prefix, Run, RESIDUE, VARIANT_BYTE};
 use roce::invariant::Exact;
-use roce::wire::{Headers, Operation, Parsed, BTH_LEN, ICRC_LEN, MAX_HEADERS_LEN};
+use roce::wire::{Headers, Parsed, BTH_LEN, MAX_HEADERS_LEN};
 use roce::Psn;
 
-kernel::static_assert!(MAX_HEADERS_LEN <= icrc::SHORT);
+kernel::static_assert!(MAX_HEADERS_LEN <= size_of::<PacketStart>());
 
-/// Consecutive packets of one flow. Can be kept for any time, and dropped in any context.
+/// Verified packets at the front of a batch, which differ only in their consecutive PSNs and
+/// their payloads.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Peeked {
+    /// The headers of the first packet.
+    pub(crate) headers: Headers,
+    /// The length of each packet's payload.
+    pub(crate) payload_len: u32,
+    pub(crate) count: u32,
+}
+
+/// What the headers of a batch say before any of them is verified.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Preview {
+    pub(crate) first_psn: Psn,
+    /// No packet ends a message or asks for an ACK, so nobody is waiting for these packets yet.
+    pub(crate) is_partial: bool,
+}
+
+/// Consecutive packets of one flow, of which the first that is left is the *current* one.
+///
+/// It can be kept for any time, and dropped in any context.
 #[derive(Clone)]
 pub(crate) struct RxBatch {
     incoming: Incoming,
-    /// The bytes of the packets that are left.
+    /// The offset in `incoming` of the current packet.
     start: u32,
+    /// The offset in `incoming` at which the last packet ends.
     end: u32,
-    /// The length of every packet but the last.
+    /// The length of every packet but the last, which may be shorter.
     segment_len: u32,
-    /// The ICRC prefix for `segment_len`.
-    prefix: Prefix,
-    /// The IP id of the current packet.
-    id: u16,
-    /// Receive offload merges packets whose IP ids step, or are equal, and does not say which.
-    id_step: u16,
     interface: Interface,
-    counted: bool,
-    /// How many packets from the current one on are alike, and have a right ICRC.
+    /// The packets have been added to the counters of received packets.
+    is_counted: bool,
+    icrc: IcrcVerifier,
+    /// How many packets from the current one on have the right ICRC, and headers like its own.
     verified: u32,
-    /// A run of packets has had a wrong ICRC, so the rest are verified one by one.
-    is_suspect: bool,
-    /// Where the payload of each verified packet starts, and how long it is.
-    payload: (u8, u32),
+    /// The length of the transport headers of each verified packet.
+    headers_len: u8,
+    /// The length of the payload of each verified packet.
+    payload_len: u32,
 }
 
 impl RxBatch {
-    /// All packets of `incoming`.
+    /// All packets of `incoming`, which arrived on `interface`.
     #[inline]
     pub(super) fn new(incoming: Incoming, interface: Interface) -> Self {
         let segment_len = incoming.segment_len().max(1);
@@ -50,107 +67,132 @@ impl RxBatch {
             start: 0,
             end: incoming.payload_len() as u32,
             segment_len: segment_len as u32,
-            prefix: icrc_prefix(incoming.header(), segment_len),
-            id: incoming.header().id,
-            id_step: 1,
+            icrc: IcrcVerifier::new(incoming.header(), segment_len),
             incoming,
             interface,
-            counted: false,
+            is_counted: false,
             verified: 0,
-            is_suspect: false,
-            payload: (0, 0),
+            headers_len: 0,
+            payload_len: 0,
         }
     }
 
-    /// Keeps the packets at the front that are for one QP. Returns its number, and the others.
-    pub(super) fn split_by_qp(&mut self) -> (Option<u32>, Option<Self>) {
+    /// The destination QP of the current packet, unless that is too short to have a BTH.
+    #[inline]
+    pub(super) fn first_qpn(&self) -> Option<u32> {
         if (self.segment_len as usize) < BTH_LEN {
-            return (None, None);
+            return None;
         }
-        let qpn_of = |bytes: &SkbCursor<'_>| Some(Headers::destination_in(bytes.bth()?.0).get());
-        let mut bytes = self.bytes();
-        let qpn = qpn_of(&bytes);
-        if bytes.len <= self.segment_len as usize {
-            return (qpn, None);
+        Some(self.remaining().bth()?.destination_qpn())
+    }
+
+    /// Keeps the packets at the front that are for `qpn`, which is [`Self::first_qpn`]. Returns the
+    /// packets from the first one for another QP on, if there is one.
+    pub(super) fn split_off_other_qps(&mut self, qpn: Option<u32>) -> Option<Self> {
+        if qpn.is_none() || self.bytes_left() <= self.segment_len {
+            return None;
         }
-        while bytes.len > 0 && qpn_of(&bytes) == qpn {
-            bytes = bytes.skip(self.segment_len as usize);
+        let mut rest = self.remaining();
+        while rest.len > 0 && rest.bth().map(|bth| bth.destination_qpn()) == qpn {
+            rest = rest.skip(self.segment_len as usize);
         }
-        let split = Some(bytes.start as u32).filter(|_| bytes.len > 0);
-        let rest = split.map(|split| {
-            let mut rest = self.clone();
-            rest.advance(split.minus(self.start).div_ceil(self.segment_len));
-            self.end = split;
-            rest
-        });
-        (qpn, rest)
+        if rest.len == 0 {
+            return None;
+        }
+        let split = rest.start as u32;
+        let kept_packets = split.minus(self.start).div_ceil(self.segment_len);
+        let mut others = self.clone();
+        others.advance(kept_packets);
+        self.end = split;
+        Some(others)
     }
 
     /// The number of packets that are left.
     #[inline]
     pub(crate) fn packets(&self) -> u64 {
-        self.left().div_ceil(self.segment_len.max(1)).into()
+        self.bytes_left().div_ceil(self.segment_len.max(1)).into()
     }
 
-    /// The headers of the first good packet, its payload's length, and a number of packets.
-    ///
-    /// That is 1, unless it is a MIDDLE without AckReq: then the good packets that follow it count
-    /// too, while they differ only in having the next PSN. Bad packets before it are counted and
-    /// dropped.
+    /// The length of the packets that are left, without their IP and UDP headers.
     #[inline]
-    pub(crate) fn peek(&mut self, counters: &dyn Counters) -> Option<(Headers, u32, u32)> {
-        if !replace(&mut self.counted, true) {
-            self.count_all(counters);
+    pub(crate) fn bytes_left(&self) -> u32 {
+        self.end.minus(self.start)
+    }
+
+    /// Counts and drops the bad packets at the front, and describes the first good one.
+    ///
+    /// If that is a MIDDLE packet without AckReq, the result includes the like ones that follow it.
+    #[inline]
+    pub(crate) fn peek(&mut self, counters: &dyn Counters) -> Option<Peeked> {
+        if !self.is_counted {
+            self.is_counted = true;
+            self.count_received(counters);
         }
         while self.start < self.end {
-            match self.check() {
-                Ok(parsed) => return Some((parsed.headers, parsed.payload_len, self.verified)),
-                Err(reason) => counters.count(reason, 1),
+            match self.parse_and_verify() {
+                Ok(parsed) => {
+                    return Some(Peeked {
+                        headers: parsed.headers,
+                        payload_len: parsed.payload_len,
+                        count: self.verified,
+                    });
+                }
+                Err(drop_reason) => counters.count(drop_reason, 1),
             }
             self.advance(1);
         }
         None
     }
 
-    /// Copies the [peeked](Self::peek) payloads, end to end, from `offset` on: as much as fits.
+    /// Copies the payloads of the [peeked](Self::peek) packets into `target`, as far as they fit.
+    ///
+    /// The payloads are taken as one string of bytes, and the copy starts at `offset` in that.
     #[inline]
     pub(crate) fn copy_to(&self, offset: usize, mut target: Target<'_>) {
-        let (headers_len, len) = self.payload;
-        let (len, stride) = (len as usize, self.segment_len as usize);
-        let first = offset.checked_div(len);
-        let Some(first) = first.filter(|&first| first < self.verified as usize) else {
+        let payload_len = self.payload_len as usize;
+        let segment_len = self.segment_len as usize;
+        let verified = self.verified as usize;
+        let Some(first_packet) = offset.checked_div(payload_len) else {
             return;
         };
-        let start = (first.times(stride).plus(headers_len.into())).plus(self.start as usize);
-        let mut bytes = SkbCursor::new(&self.incoming, start, (self.end as usize).minus(start));
-        let (mut within, mut done) = (offset.minus(first.times(len)), 0);
-        for _ in first..self.verified as usize {
-            let room = target.slice(done, usize::MAX);
-            done = done.plus(bytes.part(0, len).copy_to(take(&mut within), room));
-            if done == target.len() {
+        if first_packet >= verified {
+            return;
+        }
+        let packet_start = first_packet.times(segment_len).plus(self.start as usize);
+        let payload_start = packet_start.plus(self.headers_len.into());
+        let len_to_end = (self.end as usize).minus(payload_start);
+        let mut rest = SkbCursor::new(&self.incoming, payload_start, len_to_end);
+        let mut offset_in_payload = offset.minus(first_packet.times(payload_len));
+        let mut copied = 0usize;
+        for _ in first_packet..verified {
+            let payload = rest.part(0, payload_len);
+            let room = target.slice(copied, usize::MAX);
+            copied = copied.plus(payload.copy_to(offset_in_payload, room));
+            if copied == target.len() {
                 break;
             }
-            bytes = bytes.skip(stride);
+            offset_in_payload = 0;
+            rest = rest.skip(segment_len);
         }
     }
 
     /// The current packet's network header, for a UD receive buffer.
     pub(crate) fn grh(&self) -> Grh {
         let mut header = *self.header();
-        header.id = self.id;
-        ip::grh(&header, self.packet_len())
+        header.id = self.icrc.ip_id;
+        ip::grh(&header, self.current_len())
     }
 
     /// Moves on by `count` packets.
     #[inline]
     pub(crate) fn advance(&mut self, count: u32) {
         self.start = self.start.plus(self.segment_len.times(count)).min(self.end);
-        self.id = (self.id).wrapping_add(self.id_step.wrapping_mul(count as u16));
-        // A bad packet is passed without having been verified.
+        self.icrc.advance(count);
+        // This saturates because a bad packet is skipped without having been verified.
         self.verified = self.verified.saturating_sub(count);
     }
 
-    /// The memory that this keeps allocated, in bytes. Clones share it.
+    /// The bytes of memory that the socket buffer takes. Clones of the batch share them.
     #[inline]
     pub(crate) fn truesize(&self) -> usize {
         self.incoming.truesize()
@@ -159,140 +201,118 @@ impl RxBatch {
     /// The sender's GID.
     #[inline]
     pub(crate) fn source(&self) -> Ipv6Addr {
-        self.header().addresses.mapped().0
+        let (source, _) = self.header().addresses.mapped();
+        source
     }
 
-    /// The GID or group that the packets were sent to.
+    /// The GID or multicast group that the packets were sent to.
     #[inline]
     pub(crate) fn destination(&self) -> Ipv6Addr {
-        self.header().addresses.mapped().1
+        let (_, destination) = self.header().addresses.mapped();
+        destination
     }
 
-    /// Whether a router marked them "congestion experienced".
+    /// Whether a router has marked the packets "congestion experienced".
     #[inline]
-    pub(crate) fn congested(&self) -> bool {
+    pub(crate) fn is_congested(&self) -> bool {
         self.header().traffic_class & ECN_MASK == ECN_MASK
     }
 
-    /// The first packet's PSN, and whether no packet ends a message or asks for an ACK, so that
-    /// nobody waits for them yet. They have not been verified.
+    /// Looks at the BTHs of the packets that are left, without verifying any of them.
     #[inline]
-    pub(crate) fn preview(&self) -> Option<(Psn, bool)> {
-        let mut rest = self.bytes();
-        let (_, first) = rest.bth()?;
-        while (rest.bth()).is_some_and(|(front, word)| Headers::is_partial(front, word)) {
+    pub(crate) fn preview(&self) -> Option<Preview> {
+        let mut rest = self.remaining();
+        let first_psn = rest.bth()?.psn();
+        while rest.bth().is_some_and(|bth| bth.is_partial()) {
             rest = rest.skip(self.segment_len as usize);
         }
-        Some((Psn::new(first), rest.len == 0))
+        Some(Preview {
+            first_psn,
+            is_partial: rest.len == 0,
+        })
     }
 
-    /// The interface that they came by.
+    /// The interface on which the packets arrived.
     #[inline]
     pub(crate) fn interface(&self) -> Interface {
         self.interface
     }
 
+    /// The IP and UDP headers of the first packet of the socket buffer.
     #[inline]
     fn header(&self) -> &IpUdpHeader {
         self.incoming.header()
     }
 
-    /// The bytes of the packets that are left.
+    /// The length of the current packet, from its BTH to its ICRC.
     #[inline]
-    pub(crate) fn left(&self) -> u32 {
-        self.end.minus(self.start)
+    fn current_len(&self) -> usize {
+        self.bytes_left().min(self.segment_len) as usize
     }
 
+    /// The bytes of all packets that are left.
     #[inline]
-    fn packet_len(&self) -> usize {
-        self.left().min(self.segment_len) as usize
+    fn remaining(&self) -> SkbCursor<'_> {
+        let len = self.bytes_left() as usize;
+        SkbCursor::new(&self.incoming, self.start as usize, len)
     }
 
-    /// All packets that are left.
-    #[inline]
-    fn bytes(&self) -> SkbCursor<'_> {
-        SkbCursor::new(&self.incoming, self.start as usize, self.left() as usize)
-    }
-
-    fn count_all(&self, counters: &dyn Counters) {
+    fn count_received(&self, counters: &dyn Counters) {
         let packets = self.packets();
-        let headers = packets.times(self.header().addresses.headers_len() as u64);
+        let header_bytes = packets.times(self.header().addresses.headers_len() as u64);
+        let bytes = header_bytes.plus(self.bytes_left().into());
         counters.count(Count::RcvdPkts, packets);
-        counters.count(Count::RcvdBytes, headers.plus(self.left().into()));
+        counters.count(Count::RcvdBytes, bytes);
         if packets > 1 {
             counters.count(Count::RcvdBatches, 1);
         }
     }
 
-    /// Parses a private copy of the current packet's headers, and verifies its ICRC once.
-    fn check(&mut self) -> Result<Parsed, Count> {
-        let len = self.packet_len();
-        let packet = SkbCursor::new(&self.incoming, self.start as usize, len);
-        let mut start = [0; icrc::SHORT];
-        packet.copy_to(0, Target::from(&mut start[..]));
+    /// Parses the current packet, and verifies its ICRC unless that has been done.
+    ///
+    /// For a bad packet, it fails with the counter of the reason.
+    fn parse_and_verify(&mut self) -> Result<Parsed, Count> {
+        let segment_len = self.segment_len as usize;
+        let len = self.current_len();
+        let remaining = SkbCursor::new(
+            &self.incoming,
+            self.start as usize,
+            self.bytes_left() as usize,
+        );
+        let bytes = remaining.part(0, len);
+        // A sender on this host can still write to the packet's pages, so parse a private copy.
+        let mut start = [0; size_of::<PacketStart>()];
+        bytes.copy_to(0, Target::from(&mut start[..]));
         let parsed = Headers::parse(&start, len).map_err(|_| Count::RcvdMalformed)?;
-        self.payload = (parsed.headers_len as u8, parsed.payload_len);
-        let may_repeat = parsed.headers.operation.is_middle() && !parsed.headers.ack_request;
+        self.headers_len = parsed.headers_len as u8;
+        self.payload_len = parsed.payload_len;
+
+        let headers = &parsed.headers;
+        let may_start_run = headers.operation.is_middle() && !headers.ack_request;
         if self.verified > 0 {
-            // A sender on this host may have rewritten the pages since.
-            if !may_repeat {
+            // If the packet has been rewritten since its run was verified, it stands alone.
+            if !may_start_run {
                 self.verified = 1;
             }
             return Ok(parsed);
         }
-        if let (true, Some(front)) = (
-            may_repeat && len < self.left() as usize,
-            start.first_chunk(),
-        ) {
-            if let Some(count) = self.verify_run(*front, parsed.headers.psn) {
+
+        let icrc = &mut self.icrc;
+        if may_start_run && remaining.len > len {
+            if let Some(count) = icrc.verify_run(remaining, segment_len, &start, headers.psn) {
                 self.verified = count;
                 return Ok(parsed);
             }
-            self.is_suspect = true;
         }
-
-        let prefix = match len == self.segment_len as usize {
-            true => self.prefix,
-            false => icrc_prefix(self.header(), len),
+        let packet = Unverified {
+            bytes,
+            start: &start,
+            operation: headers.operation,
         };
-        let fits = |id| {
-            let seed = prefix.seed(id, start[VARIANT_BYTE]);
-            let is_right = match start.get(..len) {
-                Some(whole) => icrc::absorb(seed, whole) == RESIDUE,
-                None => packet.has_icrc(seed),
-            };
-            // See `super::flush`.
-            let first_pass = || packet.part(0, len.minus(ICRC_LEN)).crc32(seed);
-            is_right
-                || (parsed.headers.operation == Operation::Flush && packet.has_icrc(first_pass()))
-        };
-        if !fits(self.id) {
-            let first_id = self.header().id;
-            if self.id == first_id || !fits(first_id) {
-                return Err(Count::RcvdBadIcrc);
-            }
-            (self.id, self.id_step, self.is_suspect) = (first_id, 0, false);
+        if !icrc.verify_one(&packet, self.incoming.header(), segment_len) {
+            return Err(Count::RcvdBadIcrc);
         }
         self.verified = 1;
         Ok(parsed)
-    }
-
-    /// Counts the packets from the current one on whose BTH is `front` and the next PSN, unless an
-    /// ICRC among them is wrong.
-    #[inline(never)]
-    fn verify_run(&self, front: [u8; 8], psn: Psn) -> Option<u32> {
-        let stride = self.segment_len as usize;
-        let mut run = Run::new(stride).filter(|_| !self.is_suspect)?;
-        let seed = |id| self.prefix.seed(id, front[VARIANT_BYTE]);
-        let (mut count, mut id, mut rest) = (1, self.id, self.bytes().skip(stride));
-        while rest.len >= stride
-            && rest.bth() == Some((u64::from_be_bytes(front), psn.plus(count).get()))
-        {
-            id = id.wrapping_add(self.id_step);
-            run.push(seed(id));
-            (count, rest) = (count.plus(1), rest.skip(stride));
-        }
-        let packets = self.bytes().part(0, stride.times(count as usize));
-        (packets.crc32(seed(self.id)) == run.crc()).then_some(count)
     }
 }

@@ -1,18 +1,47 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Reading received bytes, which may lie in any number of pieces.
+//! Reads the bytes of a received socket buffer, which may lie in any number of pieces.
 
 use rdma::net::Incoming;
 use rdma::span::{Source, Target};
 use roce::icrc::RESIDUE;
 use roce::invariant::{holds, Exact};
-use roce::wire::BTH_LEN;
+use roce::wire::{Headers, BTH_LEN};
+use roce::Psn;
+
+/// A base transport header that has not been parsed or verified, as two big-endian numbers.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct RawBth {
+    /// The first eight bytes, from the opcode to the destination QP.
+    pub(super) front: u64,
+    /// The last four bytes: the AckReq bit and the PSN.
+    pub(super) last_word: u32,
+}
+
+impl RawBth {
+    #[inline]
+    pub(super) fn destination_qpn(self) -> u32 {
+        Headers::destination_in(self.front).get()
+    }
+
+    #[inline]
+    pub(super) fn psn(self) -> Psn {
+        Psn::new(self.last_word)
+    }
+
+    /// Whether the packet neither ends a message nor asks for an ACK.
+    #[inline]
+    pub(super) fn is_partial(self) -> bool {
+        Headers::is_partial(self.front, self.last_word)
+    }
+}
 
 /// A range of the bytes of an [`Incoming`].
 #[derive(Clone, Copy)]
 pub(super) struct SkbCursor<'a> {
     incoming: &'a Incoming,
-    /// Its start, as far as that lies together in memory: usually all of it.
+    /// As much of the range's start as is contiguous in memory, which is usually all of the range.
+    /// It is empty if the piece that the range starts in has not been looked up yet.
     front: Source<'a>,
     pub(super) start: usize,
     pub(super) len: usize,
@@ -29,15 +58,18 @@ impl<'a> SkbCursor<'a> {
         }
     }
 
-    /// Copies the bytes from `offset` on, as many as fit, and returns that number.
+    /// Copies as many bytes from `offset` on as fit into `target`, and returns that number.
     #[inline]
     pub(super) fn copy_to(&self, offset: usize, mut target: Target<'_>) -> usize {
-        self.part(offset, target.len()).fold(0, |copied, piece| {
-            copied.plus(target.slice(copied, usize::MAX).copy_from(piece))
-        })
+        let mut rest = self.part(offset, target.len());
+        let mut copied = 0usize;
+        while let Some(piece) = rest.next_piece() {
+            copied = copied.plus(target.slice(copied, usize::MAX).copy_from(piece));
+        }
+        copied
     }
 
-    /// Up to `len` bytes from `offset` on.
+    /// Up to `len` bytes of the range, from `offset` on.
     #[inline]
     pub(super) fn part(self, offset: usize, len: usize) -> Self {
         let offset = offset.min(self.len);
@@ -50,48 +82,62 @@ impl<'a> SkbCursor<'a> {
         }
     }
 
-    /// All but the first `len` bytes. Finds the next piece only when this one is used up.
+    /// The range without its first `len` bytes.
     #[inline]
     pub(super) fn skip(self, len: usize) -> Self {
-        let rest = self.part(len, usize::MAX);
-        match rest.front.is_empty() && rest.len > 0 {
-            true => Self::new(rest.incoming, rest.start, rest.len),
-            false => rest,
+        self.part(len, usize::MAX).with_front()
+    }
+
+    /// The base transport header at the start of the range, unless the range is too short for one.
+    #[inline]
+    pub(super) fn bth(&self) -> Option<RawBth> {
+        let (front, last_word) = self.front.first_twelve().or_else(|| {
+            // The header is cut short, or lies in more than one piece.
+            let mut copy = [0; BTH_LEN];
+            let len = self.copy_to(0, Target::from(&mut copy[..]));
+            Source::from(copy.get(..len)?).first_twelve()
+        })?;
+        Some(RawBth { front, last_word })
+    }
+
+    /// Continues the CRC `seed` over the range.
+    #[inline]
+    pub(super) fn crc32(mut self, seed: u32) -> u32 {
+        let mut crc = seed;
+        while let Some(piece) = self.next_piece() {
+            crc = piece.crc32(crc);
         }
+        crc
     }
 
-    /// The base transport header at the start: all before the PSN's word, and that word.
+    /// Whether the range ends with the right ICRC for a CRC that starts with `seed`.
     #[inline]
-    pub(super) fn bth(&self) -> Option<(u64, u32)> {
-        self.front.first_twelve().or_else(|| {
-            let mut bth = [0; BTH_LEN];
-            let len = self.copy_to(0, Target::from(&mut bth[..]));
-            Source::from(bth.get(..len)?).first_twelve()
-        })
-    }
-
-    #[inline]
-    pub(super) fn crc32(self, seed: u32) -> u32 {
-        self.fold(seed, |crc, piece| piece.crc32(crc))
-    }
-
-    #[inline]
-    pub(super) fn has_icrc(self, seed: u32) -> bool {
+    pub(super) fn has_right_icrc(self, seed: u32) -> bool {
         self.crc32(seed) == RESIDUE
     }
 
-    /// Goes through the pieces in which the bytes lie.
+    /// The same range, with its first piece looked up if that has not been done.
     #[inline]
-    fn fold<T>(self, mut value: T, mut step: impl FnMut(T, Source<'a>) -> T) -> T {
-        let mut rest = self;
-        while rest.len > 0 {
-            rest = rest.skip(0);
-            if !holds(!rest.front.is_empty()) {
-                break;
-            }
-            value = step(value, rest.front);
-            rest = rest.part(rest.front.len(), usize::MAX);
+    fn with_front(self) -> Self {
+        if self.front.is_empty() && self.len > 0 {
+            Self::new(self.incoming, self.start, self.len)
+        } else {
+            self
         }
-        value
+    }
+
+    /// Removes the first contiguous piece from the range and returns it.
+    #[inline]
+    fn next_piece(&mut self) -> Option<Source<'a>> {
+        if self.len == 0 {
+            return None;
+        }
+        *self = self.with_front();
+        let piece = self.front;
+        if !holds(!piece.is_empty()) {
+            return None;
+        }
+        *self = self.part(piece.len(), usize::MAX);
+        Some(piece)
     }
 }

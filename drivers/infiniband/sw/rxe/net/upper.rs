@@ -9,27 +9,31 @@ use rdma::sync::RcuCell;
 
 /// The RDMA device above a port.
 pub(crate) trait Upper: Counters + Send + Sync {
-    /// Whether QP `qpn` exists. Asked only when several ports have a packet's address.
+    /// Whether QP `qpn` exists. This is asked only when several ports have a packet's address.
     fn has_qp(&self, qpn: u32) -> bool;
 
-    /// Takes packets for QP `qpn`, in a softirq.
+    /// Takes packets for QP `qpn`. This runs in a softirq.
     fn receive(&self, qpn: u32, batch: RxBatch, rcu: &rcu::Guard);
 
-    /// Takes packets for a multicast group, which the device may not have joined, in a softirq.
+    /// Takes packets for a multicast group, whether or not it was joined. This runs in a softirq.
     fn receive_multicast(&self, batch: RxBatch, rcu: &rcu::Guard);
 
-    /// The stalled path of QP `qpn` has changed and may work now. Must not sleep.
+    /// Tells the stalled QP `qpn` that its path has changed, and may work now. This must not sleep.
     fn path_changed(&self, qpn: u32);
 
-    /// The port's netdev changed its state or MTU. Runs under RTNL; must not call this layer.
+    /// Reports that the port's netdev has changed its state or its MTU.
+    ///
+    /// This runs under the RTNL lock, and must not call back into the network layer.
     fn link_changed(&self, mtu: u32);
 
-    /// The port's netdev is being deleted or is leaving its namespace. Repeats until the port is
-    /// closed. Runs under RTNL; must not call this layer.
+    /// Reports that the port's netdev is being deleted or is leaving its namespace. The kernel
+    /// repeats that until the port is closed.
+    ///
+    /// This runs under the RTNL lock, and must not call back into the network layer.
     fn link_removed(&self);
 }
 
-/// A port's device, until the port is closed. Its place in memory identifies the port.
+/// Holds a port's device until the port is closed. The cell's address identifies the port.
 pub(super) type UpperCell = RcuCell<Arc<dyn Upper>>;
 
 impl Counters for UpperCell {

@@ -21,6 +21,8 @@ mod ip;
 #[path = "../../../../../drivers/infiniband/sw/rxe/net/rx_batch.rs"]
 #[allow(dead_code, reason = "the driver uses the rest")]
 mod rx_batch;
+#[path = "../../../../../drivers/infiniband/sw/rxe/net/rx_icrc.rs"]
+mod rx_icrc;
 #[path = "../../../../../drivers/infiniband/sw/rxe/net/skb_cursor.rs"]
 mod skb_cursor;
 
