@@ -5,7 +5,10 @@
 //! Whatever is read from a ring is untrusted, and is decoded from a private copy. These modules use
 //! only `core` and `roce`, so that the host's tests and fuzzers reach them.
 
-/// Declares the module `offset`. In the kernel, each value is held to its field of the C type.
+/// Declares a module `offset` with the offsets of a C structure's fields.
+///
+/// A kernel build asserts that each offset is that of the field after its `=>`, and that the
+/// structure has the given size.
 macro_rules! offsets {
     ($type:ident $(, of size $size:path)?:
      $($(#[$doc:meta])* $name:ident = $value:literal $(=> $($field:ident).+)?,)*) => {
@@ -20,7 +23,7 @@ macro_rules! offsets {
     };
 }
 
-/// Declares a module of values. In the kernel, each is held to its C constant.
+/// Declares a module of constants. A kernel build asserts that each equals the C one after its `=>`.
 macro_rules! values {
     ($module:ident: $($name:ident = $value:literal => $constant:ident,)*) => {
         pub(crate) mod $module {

@@ -1,14 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `struct ib_uverbs_wc`.
+//! `struct ib_uverbs_wc`: an entry of a completion queue.
 
 use super::field;
-use roce::{Atomic, ImmOrInv, Local, Qpn, Received, Request, Status, WrOpcode};
+use roce::{Atomic, ImmOrInv, Local, Qpn, Received, Status, WrOpcode};
 
 /// The size of `struct ib_uverbs_wc`.
 pub(crate) const ENTRY_LEN: usize = 48;
 
-// The fields that are left out are zero.
+// The fields that are not listed here are always zero.
 offsets! { ib_uverbs_wc, of size ENTRY_LEN:
     WR_ID = 0 => wr_id,
     STATUS = 8 => status,
@@ -43,28 +43,45 @@ values! { flag:
     WITH_INVALIDATE = 4 => IB_WC_WITH_INVALIDATE,
 }
 
+/// rdma-core's `IBV_WC_WITH_INV`, which is not the same bit as the kernel's flag.
+const USER_WITH_INVALIDATE: u32 = 8;
+
+/// The IP version that a datagram came by, with the value that a completion's `sl` field gets.
+///
+/// RoCE has no service level. mlx5 reports the IP version in its place, and UCX drops datagrams
+/// unless it finds the version there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum IpVersion {
+    V6 = 1,
+    V4 = 2,
+}
+
 /// A work completion, with the values that both `ib_uverbs_wc` and `ib_wc` hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Completion {
+    /// The `wr_id` of the request.
     pub(crate) id: u64,
     pub(crate) status: Status,
+    /// One of the values in [`opcode`].
     pub(crate) opcode: u32,
     pub(crate) len: u32,
-    /// Big-endian immediate data, or the invalidated key.
+    /// Big-endian immediate data, or the invalidated key, as `flags` says.
     pub(crate) ex: u32,
     pub(crate) qp: Qpn,
+    /// The QP that sent a received message.
     pub(crate) source: Qpn,
+    /// Any of the bits in [`flag`].
     pub(crate) flags: u32,
 }
 
 impl Completion {
-    /// For a send request that ended with an error. A malformed one has nothing more to tell.
+    /// A completion with only the fields that are valid whatever its status.
     #[inline]
-    pub(crate) fn failed_send(id: u64, qp: Qpn, status: Status) -> Self {
+    pub(crate) fn bare(id: u64, qp: Qpn, opcode: u32, status: Status) -> Self {
         Self {
             id,
             status,
-            opcode: opcode::SEND,
+            opcode,
             len: 0,
             ex: 0,
             qp,
@@ -73,78 +90,49 @@ impl Completion {
         }
     }
 
+    /// The completion of a receive request that ended with the error `status`.
     #[inline]
     pub(crate) fn failed_receive(id: u64, qp: Qpn, status: Status) -> Self {
-        let opcode = opcode::RECV;
-        Self {
-            opcode,
-            ..Self::failed_send(id, qp, status)
-        }
+        Self::bare(id, qp, opcode::RECV, status)
     }
 
-    #[inline]
-    pub(crate) fn sent(id: u64, qp: Qpn, request: &Request) -> Self {
-        let opcode = match request.opcode {
-            WrOpcode::Send(_) | WrOpcode::Datagram { .. } => opcode::SEND,
-            WrOpcode::Write(_) => opcode::RDMA_WRITE,
-            WrOpcode::Read => opcode::RDMA_READ,
-            WrOpcode::Atomic(Atomic::CompareSwap { .. }) => opcode::COMP_SWAP,
-            WrOpcode::Atomic(Atomic::FetchAdd(_)) => opcode::FETCH_ADD,
-            WrOpcode::AtomicWrite(_) => opcode::ATOMIC_WRITE,
-            WrOpcode::Flush(_) => opcode::FLUSH,
-            WrOpcode::Local(Local::Invalidate) => opcode::LOCAL_INV,
-            WrOpcode::Local(Local::Register) => opcode::REG_MR,
-            WrOpcode::Local(Local::Bind) => opcode::BIND_MW,
-        };
-        let flags = match request.opcode {
-            WrOpcode::Send(ImmOrInv::Immediate(_))
-            | WrOpcode::Write(Some(_))
-            | WrOpcode::Datagram {
-                immediate: Some(_), ..
-            } => flag::WITH_IMM,
-            _ => 0,
-        };
-        let len = request.len;
-        Self {
-            opcode,
-            len,
-            flags,
-            ..Self::failed_send(id, qp, Status::Success)
-        }
-    }
-
-    /// Every RoCE packet has a GRH, so like the C driver this says so for every type of QP.
+    /// The completion of a receive request that succeeded.
     #[inline]
     pub(crate) fn received(id: u64, qp: Qpn, received: &Received) -> Self {
-        let (flags, ex) = match received.imm_or_inv {
-            ImmOrInv::None => (0, 0),
-            ImmOrInv::Immediate(data) => (flag::WITH_IMM, data.to_be()),
-            ImmOrInv::Invalidate(rkey) => (flag::WITH_INVALIDATE, rkey.0),
+        let opcode = if received.is_write {
+            opcode::RECV_RDMA_WITH_IMM
+        } else {
+            opcode::RECV
         };
-        Self {
-            id,
-            status: Status::Success,
-            opcode: match received.is_write {
-                true => opcode::RECV_RDMA_WITH_IMM,
-                false => opcode::RECV,
-            },
+        let mut completion = Self {
             len: received.len,
-            ex,
-            qp,
             source: received.source,
-            flags: flags | flag::GRH,
+            // Every RoCE packet has a GRH. The C driver, too, says so for every type of QP.
+            flags: flag::GRH,
+            ..Self::bare(id, qp, opcode, Status::Success)
+        };
+        match received.imm_or_inv {
+            ImmOrInv::None => {}
+            ImmOrInv::Immediate(data) => {
+                completion.flags |= flag::WITH_IMM;
+                completion.ex = data.to_be();
+            }
+            ImmOrInv::Invalidate(rkey) => {
+                completion.flags |= flag::WITH_INVALIDATE;
+                completion.ex = rkey.0;
+            }
         }
+        completion
     }
 
-    /// The entry for a user's ring. `datagram_is_ipv4` is there for a received datagram.
+    /// The entry for a process's ring. Only a received datagram has an `ip_version`.
     #[inline]
-    pub(crate) fn encode(&self, datagram_is_ipv4: Option<bool>) -> [u8; ENTRY_LEN] {
-        // rdma-core has this flag one bit higher than the kernel.
-        let invalidated = self.flags & flag::WITH_INVALIDATE;
-        let flags = (self.flags ^ invalidated) | (invalidated << 1);
-        // RoCE has no service level. mlx5 reports the IP version in its place, and UCX drops
-        // datagrams unless it finds it there.
-        let service_level = datagram_is_ipv4.map_or(0, |is_ipv4| if is_ipv4 { 2 } else { 1 });
+    pub(crate) fn encode(&self, ip_version: Option<IpVersion>) -> [u8; ENTRY_LEN] {
+        let mut flags = self.flags & !flag::WITH_INVALIDATE;
+        if self.flags & flag::WITH_INVALIDATE != 0 {
+            flags |= USER_WITH_INVALIDATE;
+        }
+        let service_level = ip_version.map_or(0, |version| version as u8);
         let mut entry = [0; ENTRY_LEN];
         field::put_u64(&mut entry, offset::WR_ID, self.id);
         field::put_u32(&mut entry, offset::STATUS, self.status as u32);
@@ -157,5 +145,35 @@ impl Completion {
         field::put(&mut entry, offset::SL, [service_level]);
         field::put(&mut entry, offset::PORT_NUM, [1]);
         entry
+    }
+}
+
+/// The opcode of the completion of a send request.
+#[inline]
+pub(crate) fn send_opcode(request: &WrOpcode) -> u32 {
+    match request {
+        WrOpcode::Send(_) | WrOpcode::Datagram { .. } => opcode::SEND,
+        WrOpcode::Write(_) => opcode::RDMA_WRITE,
+        WrOpcode::Read => opcode::RDMA_READ,
+        WrOpcode::Atomic(Atomic::CompareSwap { .. }) => opcode::COMP_SWAP,
+        WrOpcode::Atomic(Atomic::FetchAdd(_)) => opcode::FETCH_ADD,
+        WrOpcode::AtomicWrite(_) => opcode::ATOMIC_WRITE,
+        WrOpcode::Flush(_) => opcode::FLUSH,
+        WrOpcode::Local(Local::Invalidate) => opcode::LOCAL_INV,
+        WrOpcode::Local(Local::Register) => opcode::REG_MR,
+        WrOpcode::Local(Local::Bind) => opcode::BIND_MW,
+    }
+}
+
+/// The flags of the completion of a send request that succeeded.
+#[inline]
+pub(crate) fn send_flags(request: &WrOpcode) -> u32 {
+    match request {
+        WrOpcode::Send(ImmOrInv::Immediate(_))
+        | WrOpcode::Write(Some(_))
+        | WrOpcode::Datagram {
+            immediate: Some(_), ..
+        } => flag::WITH_IMM,
+        _ => 0,
     }
 }

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Fields at fixed offsets. Past the end of a slot, fields read as zero and ignore writes.
+//! Reads and writes the fields of a ring's slot, by offset and in the CPU's byte order.
+//!
+//! A field that does not lie wholly within the slot reads as zero, and ignores writes.
 
 #[inline]
 pub(super) fn bytes<const N: usize>(slot: &[u8], offset: usize) -> [u8; N] {

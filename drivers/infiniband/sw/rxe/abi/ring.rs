@@ -5,7 +5,7 @@
 //! An index may have any value, free-running or hostile: only its low bits are used. One slot
 //! always stays empty, so that equal indices mean an empty ring.
 
-// The header's fields are each a `u32`.
+// Each field before `DATA` is a `u32`.
 offsets! { rxe_queue_buf:
     LOG2_ELEM_SIZE = 0 => log2_elem_size,
     INDEX_MASK = 4 => index_mask,
@@ -14,14 +14,15 @@ offsets! { rxe_queue_buf:
     DATA = 384 => data,
 }
 
-/// A slot is at least a cache line, so that neighbours do not share one.
-const MIN_SLOT: usize = 64;
+/// A slot is at least a cache line long, so that two slots never share one.
+const MIN_SLOT_LEN: usize = 64;
 
 /// The shape of a ring. The copy in the ring's header is for user space and is never read back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Geometry {
-    log2_slot: u32,
-    mask: u32,
+    log2_slot_len: u32,
+    /// The number of slots, which is a power of two, minus one.
+    index_mask: u32,
 }
 
 impl Geometry {
@@ -29,46 +30,51 @@ impl Geometry {
     /// overflows the 32 bits of `struct mminfo`.
     pub(crate) fn new(entries: u32, entry_len: usize) -> Option<Self> {
         let slots = entries.checked_add(1)?.checked_next_power_of_two()?;
-        let slot = u32::try_from(entry_len.max(MIN_SLOT).checked_next_power_of_two()?).ok()?;
-        slots.checked_mul(slot)?.checked_add(offset::DATA as u32)?;
+        let slot_len = entry_len.max(MIN_SLOT_LEN).checked_next_power_of_two()?;
+        let slot_len = u32::try_from(slot_len).ok()?;
+        let _size = slots
+            .checked_mul(slot_len)?
+            .checked_add(offset::DATA as u32)?;
         Some(Self {
-            log2_slot: slot.trailing_zeros(),
-            mask: slots.wrapping_sub(1),
+            log2_slot_len: slot_len.trailing_zeros(),
+            index_mask: slots.wrapping_sub(1),
         })
     }
 
-    /// The most entries that it holds, which is also its `index_mask`.
+    /// The most entries that the ring can hold. This is also the header's `index_mask`.
     #[inline]
     pub(crate) fn capacity(self) -> u32 {
-        self.mask
+        self.index_mask
     }
 
-    /// Its `log2_elem_size`.
+    /// The value of the header's `log2_elem_size`.
     #[inline]
     pub(crate) fn log2_slot_len(self) -> u32 {
-        self.log2_slot
+        self.log2_slot_len
     }
 
     #[inline]
     pub(crate) fn slot_len(self) -> usize {
-        1usize.wrapping_shl(self.log2_slot)
+        1usize.wrapping_shl(self.log2_slot_len)
     }
 
     /// The size of the header and all slots.
     pub(crate) fn size(self) -> usize {
-        self.slot_offset(self.mask).wrapping_add(self.slot_len())
+        self.slot_offset(self.index_mask)
+            .wrapping_add(self.slot_len())
     }
 
-    /// An index as it is stored in the header.
+    /// The number of the slot for `index`, which is the form in which the header stores an index.
     #[inline]
     pub(crate) fn wrap(self, index: u32) -> u32 {
-        index & self.mask
+        index & self.index_mask
     }
 
-    /// Where a slot starts, from the start of the header.
+    /// The offset of the slot for `index`, from the start of the header.
     #[inline]
     pub(crate) fn slot_offset(self, index: u32) -> usize {
-        (self.wrap(index).wrapping_shl(self.log2_slot) as usize).wrapping_add(offset::DATA)
+        let within_data = self.wrap(index).wrapping_shl(self.log2_slot_len) as usize;
+        within_data.wrapping_add(offset::DATA)
     }
 
     /// How many entries have been produced and not consumed.
@@ -79,11 +85,13 @@ impl Geometry {
 
     #[inline]
     pub(crate) fn is_full(self, producer: u32, consumer: u32) -> bool {
-        self.used(producer, consumer) == self.mask
+        self.used(producer, consumer) == self.index_mask
     }
 
-    /// Whether entry `index` has been produced. It and `consumer` are the consumer's own
-    /// free-running indices, so no `producer` makes it hold more entries than the ring has.
+    /// Whether entry `index` has been produced and not consumed.
+    ///
+    /// `index` and `consumer` are the consumer's own free-running indices. So whatever `producer`
+    /// is, this is true for at most [`Self::capacity`] entries.
     #[inline]
     pub(crate) fn holds(self, index: u32, producer: u32, consumer: u32) -> bool {
         index.wrapping_sub(consumer) < self.used(producer, consumer)

@@ -1,10 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `struct rxe_send_wqe`.
+//! `struct rxe_send_wqe`: an entry of a send queue.
+
+mod decode;
+mod encode;
 
 use super::field;
-use super::sge::{self, Sge, Sges};
-use roce::{Atomic, Fault, Flush, ImmOrInv, Local, Qpn, Reason, Request, Rkey, WrOpcode};
+use super::sge::{self, Sges};
+use roce::{Request, WrOpcode};
 
 offsets! { rxe_send_wqe, of size offset::DATA:
     WR_ID = 0 => wr.wr_id,
@@ -12,7 +15,7 @@ offsets! { rxe_send_wqe, of size offset::DATA:
     SEND_FLAGS = 16 => wr.send_flags,
     /// Immediate data, or the key to invalidate.
     EX = 20 => wr.ex,
-    /// The same for RDMA, atomic operations and FLUSH.
+    /// RDMA, atomic operations and FLUSH all have their remote address here.
     REMOTE_ADDR = 24 => wr.wr.rdma.remote_addr,
     RDMA_RKEY = 32 => wr.wr.rdma.rkey,
     ATOMIC_COMPARE_ADD = 32 => wr.wr.atomic.compare_add,
@@ -34,11 +37,12 @@ offsets! { rxe_send_wqe, of size offset::DATA:
     MW_MW_RKEY = 44 => wr.wr.mw.mw_rkey,
     MW_RKEY = 48 => wr.wr.mw.rkey,
     MW_ACCESS = 52 => wr.wr.mw.access,
+    /// Only the driver itself writes a REG_MR, so its two fields match none of the C structure.
     REG_KEY = 32,
     REG_ACCESS = 36,
     DMA_LENGTH = 184 => dma.length,
     DMA_NUM_SGE = 196 => dma.num_sge,
-    /// The scatter list or inline data, and so the size of the structure.
+    /// The scatter list or the inline data starts here, right after the structure.
     DATA = 208,
 }
 
@@ -65,6 +69,9 @@ values! { flag:
     INLINE = 8 => IB_SEND_INLINE,
 }
 
+/// The length of an ATOMIC WRITE's value, which takes the place of the scatter list.
+const ATOMIC_WRITE_LEN: u32 = 8;
+
 /// What a send queue accepts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Limits {
@@ -72,20 +79,20 @@ pub(crate) struct Limits {
     pub(crate) max_inline: u32,
     /// The QP is UD or GSI.
     pub(crate) datagram: bool,
-    /// Only the kernel writes to the ring.
+    /// The QP is a kernel consumer's, so no process can write to the ring.
     pub(crate) kernel: bool,
 }
 
 impl Limits {
     /// The size of the largest entry.
     pub(crate) fn entry_len(&self) -> usize {
-        // There is always room for the value of an ATOMIC WRITE.
-        let data = sge::list_len(self.max_sge).max(self.max_inline.max(8) as usize);
-        data.saturating_add(offset::DATA)
+        let inline_len = self.max_inline.max(ATOMIC_WRITE_LEN) as usize;
+        let data_len = sge::list_len(self.max_sge).max(inline_len);
+        data_len.saturating_add(offset::DATA)
     }
 }
 
-/// The destination that an old rdma-core writes in place of a handle's number.
+/// A datagram's destination, which an old rdma-core writes in place of an address handle's number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Vector {
     pub(crate) dgid: [u8; 16],
@@ -100,7 +107,7 @@ pub(crate) struct Vector {
 pub(crate) struct Bind {
     /// The window's present key.
     pub(crate) window: u32,
-    /// Its new key.
+    /// The window's new key.
     pub(crate) rkey: u32,
     /// The local key of the region.
     pub(crate) region: u32,
@@ -113,13 +120,13 @@ pub(crate) struct Bind {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Operand {
     None,
-    /// The number of a datagram's address handle, never 0.
+    /// The number of a datagram's address handle, which is never 0.
     AddressHandle(u32),
-    /// A datagram's destination, spelt out.
+    /// The destination of a datagram that names no address handle.
     Vector(Vector),
-    /// The key of LOCAL_INV.
+    /// The key that a LOCAL_INV invalidates.
     Invalidate(u32),
-    /// REG_MR: the region's new key, whose index part names the region.
+    /// The arguments of REG_MR. `key` is the new key, and its index part names the region.
     Register {
         key: u32,
         access: u32,
@@ -127,15 +134,15 @@ pub(crate) enum Operand {
     Bind(Bind),
 }
 
-/// The local side of a request.
+/// Where the bytes of a request are, on the local side.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Data<'a> {
-    /// Empty for a request that has no local buffers.
+    /// The list is empty for a request that has no local buffers.
     Sges(Sges<'a>),
     Inline(&'a [u8]),
 }
 
-/// A send request, but for its [`Data`].
+/// A send request without its [`Data`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct SendWqe {
     pub(crate) id: u64,
@@ -144,84 +151,13 @@ pub(crate) struct SendWqe {
     pub(crate) operand: Operand,
 }
 
-/// The caller's name for the request, which even a malformed one has.
+/// The `wr_id` of the request, which can be read even if the rest is malformed.
 #[inline]
 pub(crate) fn id(slot: &[u8]) -> u64 {
     field::u64(slot, offset::WR_ID)
 }
 
-#[inline]
-fn decode_opcode(slot: &[u8], limits: &Limits) -> Result<(WrOpcode, Operand), Fault> {
-    let word = |offset| field::u32(slot, offset);
-    let long = |offset| field::u64(slot, offset);
-    let (code, ex) = (word(offset::OPCODE), word(offset::EX));
-    let immediate = u32::from_be(ex);
-    let local = |local, operand| Ok((WrOpcode::Local(local), operand));
-    let opcode = match code {
-        opcode::SEND | opcode::SEND_WITH_IMM if limits.datagram => {
-            let opcode = WrOpcode::Datagram {
-                destination: Qpn::new(word(offset::UD_REMOTE_QPN)),
-                qkey: word(offset::UD_REMOTE_QKEY),
-                immediate: (code == opcode::SEND_WITH_IMM).then_some(immediate),
-            };
-            return Ok((opcode, decode_destination(slot)));
-        }
-        opcode::SEND => WrOpcode::Send(ImmOrInv::None),
-        opcode::SEND_WITH_IMM => WrOpcode::Send(ImmOrInv::Immediate(immediate)),
-        opcode::SEND_WITH_INV => WrOpcode::Send(ImmOrInv::Invalidate(Rkey(ex))),
-        opcode::RDMA_WRITE => WrOpcode::Write(None),
-        opcode::RDMA_WRITE_WITH_IMM => WrOpcode::Write(Some(immediate)),
-        opcode::RDMA_READ => WrOpcode::Read,
-        opcode::ATOMIC_CMP_AND_SWP => WrOpcode::Atomic(Atomic::CompareSwap {
-            compare: long(offset::ATOMIC_COMPARE_ADD),
-            swap: long(offset::ATOMIC_SWAP),
-        }),
-        opcode::ATOMIC_FETCH_AND_ADD => {
-            WrOpcode::Atomic(Atomic::FetchAdd(long(offset::ATOMIC_COMPARE_ADD)))
-        }
-        opcode::ATOMIC_WRITE => WrOpcode::AtomicWrite(field::bytes(slot, offset::DATA)),
-        opcode::FLUSH => {
-            let [placement, level] = field::bytes(slot, offset::FLUSH_TYPE);
-            let reserved = Fault::new(Reason::Malformed, placement.max(level).into());
-            WrOpcode::Flush(Flush::new(placement, level).ok_or(reserved)?)
-        }
-        opcode::LOCAL_INV => return local(Local::Invalidate, Operand::Invalidate(ex)),
-        opcode::REG_MR if limits.kernel => {
-            let (key, access) = (word(offset::REG_KEY), word(offset::REG_ACCESS));
-            return local(Local::Register, Operand::Register { key, access });
-        }
-        opcode::BIND_MW => {
-            let bind = Bind {
-                window: word(offset::MW_MW_RKEY),
-                rkey: word(offset::MW_RKEY),
-                region: word(offset::MW_MR_LKEY),
-                address: long(offset::MW_ADDR),
-                len: long(offset::MW_LENGTH),
-                access: word(offset::MW_ACCESS),
-            };
-            return local(Local::Bind, Operand::Bind(bind));
-        }
-        _ => return Err(Fault::new(Reason::Opcode, code)),
-    };
-    Ok((opcode, Operand::None))
-}
-
-#[inline]
-fn decode_destination(slot: &[u8]) -> Operand {
-    let [sgid_index, hop_limit, traffic_class] = field::bytes(slot, offset::UD_AV_SGID_INDEX);
-    match field::u32(slot, offset::UD_AH_NUM) {
-        0 => Operand::Vector(Vector {
-            dgid: field::bytes(slot, offset::UD_AV_DGID),
-            flow_label: field::u32(slot, offset::UD_AV_FLOW_LABEL),
-            sgid_index,
-            hop_limit,
-            traffic_class,
-        }),
-        number => Operand::AddressHandle(number),
-    }
-}
-
-/// Where the remote key of an opcode is, if it has a remote range.
+/// The offset of the remote key, if a request with `opcode` has one.
 #[inline]
 fn rkey_offset(opcode: &WrOpcode) -> Option<usize> {
     match opcode {
@@ -229,156 +165,5 @@ fn rkey_offset(opcode: &WrOpcode) -> Option<usize> {
         WrOpcode::Atomic(_) => Some(offset::ATOMIC_RKEY),
         WrOpcode::Flush(_) => Some(offset::FLUSH_RKEY),
         WrOpcode::Send(_) | WrOpcode::Datagram { .. } | WrOpcode::Local(_) => None,
-    }
-}
-
-impl SendWqe {
-    /// Decodes a private copy of a slot. Whether the opcode suits the QP is left to the transport.
-    #[inline]
-    pub(crate) fn decode<'a>(slot: &'a [u8], limits: &Limits) -> Result<(Self, Data<'a>), Fault> {
-        let (opcode, operand) = decode_opcode(slot, limits)?;
-        let flags = field::u32(slot, offset::SEND_FLAGS);
-        let stated = field::u32(slot, offset::DMA_LENGTH);
-        let count = field::u32(slot, offset::DMA_NUM_SGE);
-        let area = slot.get(offset::DATA..).unwrap_or_default();
-        let nothing = Data::Sges(Sges::default());
-        // `ibv_wr_set_inline_data` sets no flag: it leaves a length without scatter entries.
-        let inline = flags & flag::INLINE != 0 || (count == 0 && stated > 0);
-        let (len, data) = match opcode {
-            WrOpcode::Local(_) => (0, nothing),
-            WrOpcode::AtomicWrite(_) => (8, nothing),
-            WrOpcode::Flush(_) => (stated, nothing),
-            WrOpcode::Send(_) | WrOpcode::Datagram { .. } | WrOpcode::Write(_) if inline => {
-                let bytes = (area.get(..stated as usize)).filter(|_| stated <= limits.max_inline);
-                let bytes = bytes.ok_or(Fault::new(Reason::Malformed, stated))?;
-                (stated, Data::Inline(bytes))
-            }
-            _ => {
-                let sges = Sges::new(area, count, limits.max_sge)?;
-                (sges.total(), Data::Sges(sges))
-            }
-        };
-        let mut request = Request::new(opcode, len);
-        request.fence = flags & flag::FENCE != 0;
-        request.solicited = flags & flag::SOLICITED != 0;
-        if let Some(rkey) = rkey_offset(&opcode) {
-            request.address = field::u64(slot, offset::REMOTE_ADDR);
-            request.rkey = Rkey(field::u32(slot, rkey));
-        }
-        let wqe = Self {
-            id: id(slot),
-            signaled: flags & flag::SIGNALED != 0,
-            request,
-            operand,
-        };
-        Ok((wqe, data))
-    }
-
-    /// Writes a kernel user's request, and returns how many bytes of `slot` it takes.
-    ///
-    /// The request's length is used only by a FLUSH.
-    pub(crate) fn encode(
-        &self,
-        sges: impl IntoIterator<Item = Sge>,
-        limits: &Limits,
-        slot: &mut [u8],
-    ) -> Result<usize, Fault> {
-        let area = slot.get_mut(offset::DATA..).unwrap_or_default();
-        let count = sge::encode(sges, limits.max_sge, area)?;
-        let is_flush = matches!(self.request.opcode, WrOpcode::Flush(_));
-        self.encode_fields(0, if is_flush { self.request.len } else { 0 }, count, slot);
-        Ok(sge::list_len(count).max(8).saturating_add(offset::DATA))
-    }
-
-    /// Writes a kernel user's inline request, and returns the room for its data, of the request's
-    /// length. That starts at [`offset::DATA`] and ends what the request takes of `slot`.
-    pub(crate) fn encode_inline<'a>(
-        &self,
-        limits: &Limits,
-        slot: &'a mut [u8],
-    ) -> Result<&'a mut [u8], Fault> {
-        let len = self.request.len;
-        self.encode_fields(flag::INLINE, len, 0, slot);
-        slot.get_mut(offset::DATA..)
-            .and_then(|area| area.get_mut(..len as usize))
-            .filter(|_| len <= limits.max_inline)
-            .ok_or(Fault::new(Reason::Malformed, len))
-    }
-
-    fn encode_fields(&self, flags: u32, stated: u32, count: u32, slot: &mut [u8]) {
-        let request = &self.request;
-        let bit = |set: bool, bit: u32| if set { bit } else { 0 };
-        let flags = flags
-            | bit(request.fence, flag::FENCE)
-            | bit(self.signaled, flag::SIGNALED)
-            | bit(request.solicited, flag::SOLICITED);
-        field::put(slot, 0, [0; offset::DATA]);
-        field::put_u64(slot, offset::WR_ID, self.id);
-        field::put_u32(slot, offset::OPCODE, request.opcode.number());
-        field::put_u32(slot, offset::SEND_FLAGS, flags);
-        field::put_u32(slot, offset::DMA_LENGTH, stated);
-        field::put_u32(slot, offset::DMA_NUM_SGE, count);
-        if let Some(rkey) = rkey_offset(&request.opcode) {
-            field::put_u64(slot, offset::REMOTE_ADDR, request.address);
-            field::put_u32(slot, rkey, request.rkey.0);
-        }
-        encode_opcode(&request.opcode, slot);
-        encode_operand(&self.operand, slot);
-    }
-}
-
-fn encode_opcode(opcode: &WrOpcode, slot: &mut [u8]) {
-    match *opcode {
-        WrOpcode::Send(ImmOrInv::Immediate(data)) | WrOpcode::Write(Some(data)) => {
-            field::put(slot, offset::EX, data.to_be_bytes());
-        }
-        WrOpcode::Send(ImmOrInv::Invalidate(rkey)) => field::put_u32(slot, offset::EX, rkey.0),
-        WrOpcode::Datagram {
-            destination,
-            qkey,
-            immediate,
-        } => {
-            field::put_u32(slot, offset::UD_REMOTE_QPN, destination.get());
-            field::put_u32(slot, offset::UD_REMOTE_QKEY, qkey);
-            field::put(slot, offset::EX, immediate.unwrap_or(0).to_be_bytes());
-        }
-        WrOpcode::Atomic(Atomic::CompareSwap { compare, swap }) => {
-            field::put_u64(slot, offset::ATOMIC_COMPARE_ADD, compare);
-            field::put_u64(slot, offset::ATOMIC_SWAP, swap);
-        }
-        WrOpcode::Atomic(Atomic::FetchAdd(add)) => {
-            field::put_u64(slot, offset::ATOMIC_COMPARE_ADD, add)
-        }
-        WrOpcode::AtomicWrite(value) => field::put(slot, offset::DATA, value),
-        WrOpcode::Flush(flush) => {
-            field::put(slot, offset::FLUSH_TYPE, [flush.placement(), flush.level()])
-        }
-        WrOpcode::Send(_) | WrOpcode::Write(_) | WrOpcode::Read | WrOpcode::Local(_) => {}
-    }
-}
-
-fn encode_operand(operand: &Operand, slot: &mut [u8]) {
-    match *operand {
-        Operand::None => {}
-        Operand::AddressHandle(number) => field::put_u32(slot, offset::UD_AH_NUM, number),
-        Operand::Vector(vector) => {
-            let small = [vector.sgid_index, vector.hop_limit, vector.traffic_class];
-            field::put(slot, offset::UD_AV_DGID, vector.dgid);
-            field::put_u32(slot, offset::UD_AV_FLOW_LABEL, vector.flow_label);
-            field::put(slot, offset::UD_AV_SGID_INDEX, small);
-        }
-        Operand::Invalidate(key) => field::put_u32(slot, offset::EX, key),
-        Operand::Register { key, access } => {
-            field::put_u32(slot, offset::REG_KEY, key);
-            field::put_u32(slot, offset::REG_ACCESS, access);
-        }
-        Operand::Bind(bind) => {
-            field::put_u32(slot, offset::MW_MW_RKEY, bind.window);
-            field::put_u32(slot, offset::MW_RKEY, bind.rkey);
-            field::put_u32(slot, offset::MW_MR_LKEY, bind.region);
-            field::put_u64(slot, offset::MW_ADDR, bind.address);
-            field::put_u64(slot, offset::MW_LENGTH, bind.len);
-            field::put_u32(slot, offset::MW_ACCESS, bind.access);
-        }
     }
 }

@@ -22,7 +22,7 @@ pub(crate) struct Sge {
     pub(crate) lkey: u32,
 }
 
-/// The entries of a scatter list, in a private copy of a slot.
+/// An iterator over the entries of a scatter list, which lies in a private copy of a slot.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Sges<'a>(&'a [u8]);
 
@@ -54,35 +54,62 @@ impl<'a> Sges<'a> {
         self.0
     }
 
-    /// The first `count` entries of `data`, if the queue allows so many.
+    /// The first `count` entries of `data`. Fails if that is more than `max_sge`, or than it has.
     #[inline]
     pub(crate) fn new(data: &'a [u8], count: u32, max_sge: u32) -> Result<Self, Fault> {
-        data.get(..list_len(count))
-            .filter(|_| count <= max_sge)
-            .map(Self)
-            .ok_or(Fault::new(Reason::Malformed, count))
+        match data.get(..list_len(count)) {
+            Some(entries) if count <= max_sge => Ok(Self(entries)),
+            _ => Err(Fault::new(Reason::Malformed, count)),
+        }
     }
 
-    /// The sum of the lengths, saturating. The total in the ring cannot be used: rdma-core 56 gets
-    /// it wrong for entries of unequal lengths.
+    /// The sum of the entries' lengths, or `u32::MAX` if it is more.
+    ///
+    /// The ring has a total too, but rdma-core 56 gets that wrong for entries of unequal lengths.
     #[inline]
     pub(crate) fn total(self) -> u32 {
         self.fold(0, |total, sge| total.saturating_add(sge.len))
     }
 
-    /// The pieces, none empty, that make up `len` bytes from `offset` on.
+    /// The parts of the buffers that hold `len` bytes of the message from `offset` on.
     #[inline]
-    pub(crate) fn range(self, mut offset: u32, mut len: u32) -> impl Iterator<Item = Sge> + 'a {
-        self.filter_map(move |sge| {
-            let skipped = offset.min(sge.len);
-            let taken = sge.len.wrapping_sub(skipped).min(len);
-            (offset, len) = (offset.wrapping_sub(skipped), len.wrapping_sub(taken));
-            (taken > 0).then_some(Sge {
-                address: sge.address.wrapping_add(skipped.into()),
-                len: taken,
-                lkey: sge.lkey,
-            })
-        })
+    pub(crate) fn range(self, offset: u32, len: u32) -> SgeRange<'a> {
+        SgeRange {
+            sges: self,
+            to_skip: offset,
+            to_take: len,
+        }
+    }
+}
+
+/// An iterator over the parts of a scatter list that hold a range of its bytes. None is empty.
+pub(crate) struct SgeRange<'a> {
+    sges: Sges<'a>,
+    /// How many bytes of `sges` come before the range.
+    to_skip: u32,
+    /// How many bytes of the range are left.
+    to_take: u32,
+}
+
+impl Iterator for SgeRange<'_> {
+    type Item = Sge;
+
+    #[inline]
+    fn next(&mut self) -> Option<Sge> {
+        loop {
+            let sge = self.sges.next()?;
+            let skipped = self.to_skip.min(sge.len);
+            let taken = sge.len.wrapping_sub(skipped).min(self.to_take);
+            self.to_skip = self.to_skip.wrapping_sub(skipped);
+            self.to_take = self.to_take.wrapping_sub(taken);
+            if taken > 0 {
+                return Some(Sge {
+                    address: sge.address.wrapping_add(skipped.into()),
+                    len: taken,
+                    lkey: sge.lkey,
+                });
+            }
+        }
     }
 }
 
@@ -92,19 +119,20 @@ pub(super) fn list_len(count: u32) -> usize {
     (count as usize).saturating_mul(SGE_LEN)
 }
 
-/// Writes a list at the start of `data` and returns its number of entries.
+/// Writes `sges` at the start of `data` and returns their number. Fails if it is above `max_sge`.
 pub(super) fn encode(
     sges: impl IntoIterator<Item = Sge>,
     max_sge: u32,
     data: &mut [u8],
 ) -> Result<u32, Fault> {
     let mut entries = data.chunks_exact_mut(SGE_LEN).take(max_sge as usize);
-    sges.into_iter().try_fold(0u32, |count, sge| {
-        let count = count.saturating_add(1);
+    let mut count = 0u32;
+    for sge in sges {
+        count = count.saturating_add(1);
         let entry = entries.next().ok_or(Fault::new(Reason::Malformed, count))?;
         field::put_u64(entry, offset::ADDR, sge.address);
         field::put_u32(entry, offset::LENGTH, sge.len);
         field::put_u32(entry, offset::LKEY, sge.lkey);
-        Ok(count)
-    })
+    }
+    Ok(count)
 }

@@ -3,7 +3,7 @@
 //! Completion queues: a mapped ring for a process, and for a kernel consumer only the arming.
 
 use super::Ring;
-use crate::abi::completion::Completion;
+use crate::abi::completion::{Completion, IpVersion};
 use kernel::prelude::*;
 use kernel::rbtree::{RBTree, RBTreeNode};
 use kernel::sync::{new_spinlock_irq, Arc, SpinLockIrq};
@@ -65,6 +65,15 @@ pub(crate) struct Cq {
     /// The numbers of the QPs that complete here.
     #[pin]
     members: BhLock<RBTree<u32, ()>>,
+}
+
+#[inline]
+fn ip_version(sender: Sender) -> IpVersion {
+    if sender.is_ipv4 {
+        IpVersion::V4
+    } else {
+        IpVersion::V6
+    }
 }
 
 pub(super) fn to_kernel(completion: Completion, sender: Option<Sender>) -> cq::Completion {
@@ -157,7 +166,7 @@ impl CqProducer {
         kernel: Option<impl FnOnce() -> bool>,
     ) -> bool {
         let state = &mut *self.cq.state.lock();
-        let entry = || completion.encode(sender.map(|sender| sender.is_ipv4));
+        let entry = || completion.encode(sender.map(ip_version));
         let has_room = match &state.ring {
             Some(ring) => {
                 let waiting = state.waiting_in(ring);

@@ -3,7 +3,7 @@
 //! The consumer's side of a send ring, with private copies of the requests under way.
 
 use super::Ring;
-use crate::abi::completion::Completion;
+use crate::abi::completion::{self, Completion};
 use crate::abi::send::{self, offset, Data, Limits, Operand, SendWqe};
 use crate::abi::sge::{Sges, SGE_LEN};
 use crate::limits::DeviceLimits;
@@ -245,13 +245,12 @@ impl SendQueue {
             Data::Sges(sges) => (sges.as_bytes(), false),
             Data::Inline(bytes) => (bytes, true),
         };
-        let success = Completion::sent(wqe.id, Qpn::default(), &wqe.request);
         let signaled = wqe.signaled || self.signal_all;
         *fetched = Fetched {
             operand: Some(wqe.operand),
-            len: success.len,
-            opcode: success.opcode as u8,
-            flags: success.flags as u8,
+            len: wqe.request.len,
+            opcode: completion::send_opcode(&wqe.request.opcode) as u8,
+            flags: completion::send_flags(&wqe.request.opcode) as u8,
             signaled,
             is_inline,
             data_len: Target::from(room).copy_from(bytes.into()) as u16,
@@ -266,8 +265,7 @@ impl SendQueue {
     #[inline]
     pub(crate) fn complete(&mut self, qp: Qpn, status: Status) -> Option<(Completion, bool)> {
         let (request, _) = self.slots.get(self.oldest)?;
-        let mut completion = Completion::failed_send(request.id, qp, status);
-        completion.opcode = request.opcode.into();
+        let mut completion = Completion::bare(request.id, qp, request.opcode.into(), status);
         if status == Status::Success {
             (completion.len, completion.flags) = (request.len, request.flags.into());
         }

@@ -3,7 +3,8 @@
 //! The driver's side of a ring against a process that keeps to the user ABI, in every interleaving
 //! and under a weak memory model.
 //!
-//! Each twin is the driver's own file with one ordering made relaxed, and must fail.
+//! A "twin" is the driver's own file with one ordering made relaxed. Each twin must fail, which shows
+//! that the model would notice a missing barrier.
 
 #![allow(clippy::duplicate_mod, reason = "each twin is the same file")]
 
@@ -18,7 +19,7 @@ use loom::sync::atomic::{AtomicU32, Ordering};
 use loom::thread::yield_now;
 use rxe::abi::ring::{offset, Geometry};
 
-/// With room for one entry, the third takes the slot of the first.
+/// How many entries pass through the ring. It has two slots, so the third reuses that of the first.
 const ENTRIES: u8 = 3;
 
 /// A ring of two slots of one byte. loom reports any access to one that races with another.
@@ -29,12 +30,13 @@ struct SharedBuffer {
     slots: [Cell<u8>; 2],
 }
 
+/// Stands in for `rdma::span::Target`.
 enum Target<'a> {
     Shared(&'a Cell<u8>),
     Private(&'a mut [u8]),
 }
 
-/// An entry that has been read.
+/// Stands in for `rdma::span::Source`. It holds an entry that has been read.
 struct Source<'a>(u8, std::marker::PhantomData<&'a ()>);
 
 impl SharedBuffer {
@@ -58,37 +60,34 @@ impl SharedBuffer {
         Target::Shared(&self.slots[(at - offset::DATA) / len])
     }
 
-    /// What a process does to post work requests.
+    /// The slot for entry `index`.
+    fn slot(&self, index: u32) -> &Cell<u8> {
+        &self.slots[self.geometry.wrap(index) as usize]
+    }
+
+    /// Posts all work requests, as a process does.
     fn post_all(&self) {
         for index in 0..ENTRIES.into() {
-            while self
-                .geometry
-                .is_full(index, self.consumer.load(Ordering::Acquire))
-            {
+            let consumer = || self.consumer.load(Ordering::Acquire);
+            while self.geometry.is_full(index, consumer()) {
                 yield_now();
             }
-            self.slots[self.geometry.wrap(index) as usize].set(index as u8 + 1);
-            self.producer
-                .store(self.geometry.wrap(index + 1), Ordering::Release);
+            self.slot(index).set(index as u8 + 1);
+            let next = self.geometry.wrap(index + 1);
+            self.producer.store(next, Ordering::Release);
         }
     }
 
-    /// What a process does to poll completions.
+    /// Polls all completions, as a process does.
     fn poll_all(&self) {
         for index in 0..ENTRIES.into() {
-            while self
-                .geometry
-                .used(self.producer.load(Ordering::Acquire), index)
-                == 0
-            {
+            let producer = || self.producer.load(Ordering::Acquire);
+            while self.geometry.used(producer(), index) == 0 {
                 yield_now();
             }
-            assert_eq!(
-                self.slots[self.geometry.wrap(index) as usize].get(),
-                index as u8 + 1
-            );
-            self.consumer
-                .store(self.geometry.wrap(index + 1), Ordering::Release);
+            assert_eq!(self.slot(index).get(), index as u8 + 1);
+            let next = self.geometry.wrap(index + 1);
+            self.consumer.store(next, Ordering::Release);
         }
     }
 }

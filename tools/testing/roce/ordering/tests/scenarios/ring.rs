@@ -2,6 +2,7 @@
 
 // The slots as a send queue and a completion queue use them.
 
+/// Runs `process` and `driver` against each other on one ring, in every interleaving.
 fn check(process: fn(&SharedBuffer), driver: fn(&slots::Slots)) {
     loom::model(move || {
         let buffer = Arc::new(SharedBuffer::new());
@@ -15,6 +16,7 @@ fn check(process: fn(&SharedBuffer), driver: fn(&slots::Slots)) {
     });
 }
 
+/// The driver reads the requests that a process posts.
 pub(super) fn requests() {
     check(SharedBuffer::post_all, |ring| {
         for index in 0..ENTRIES.into() {
@@ -29,6 +31,7 @@ pub(super) fn requests() {
     });
 }
 
+/// The driver adds the completions that a process polls.
 pub(super) fn completions() {
     check(SharedBuffer::poll_all, |ring| {
         let mut producer = 0;
