@@ -23,7 +23,8 @@ macro_rules! offsets {
     };
 }
 
-/// Declares a module of constants. A kernel build asserts that each equals the C one after its `=>`.
+/// Declares a module of constants. A kernel build asserts that each equals the C one after its
+/// `=>`.
 macro_rules! values {
     ($module:ident: $($name:ident = $value:literal => $constant:ident,)*) => {
         pub(crate) mod $module {

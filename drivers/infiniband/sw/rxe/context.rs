@@ -13,21 +13,24 @@ use rdma::new_bh_lock;
 use rdma::sync::BhLock;
 use rdma::verbs::context;
 
+/// One opening of the device by a process.
 #[pin_data]
 pub(crate) struct Context {
-    /// By file offset, which only names a buffer and says nothing of its size.
+    /// The buffers that the process may map, by `mmap` offset. An offset is only a name for a
+    /// buffer, so consecutive ones are a page apart whatever the sizes.
     #[pin]
     offers: BhLock<RBTree<u64, Arc<SharedBuffer>>>,
     next_offset: Atomic<u64>,
     /// The main thread of the process that opened the device.
     pub(crate) opener: ARef<Task>,
-    /// The memory of received packets that its QPs hold.
+    /// The memory of the received packets that this context's QPs hold.
     pub(crate) packet_bytes: Quota,
+    /// The workers that are waiting for this context's page faults.
     pub(crate) faults: Quota,
 }
 
 impl Context {
-    /// Lets the process map `buffer` once.
+    /// Lets the process map `buffer` once, for as long as the result is kept.
     pub(crate) fn offer(self: &Arc<Self>, buffer: &Arc<SharedBuffer>) -> Result<Offer> {
         let size = u32::try_from(buffer.size())?;
         let offset = self.next_offset.fetch_add(PAGE_SIZE as u64, Relaxed);
@@ -42,6 +45,7 @@ impl Context {
         Ok(Offer { context, info })
     }
 
+    /// Takes back the offer with `offset`, and returns its buffer unless that has been mapped.
     fn withdraw(&self, offset: u64) -> Option<Arc<SharedBuffer>> {
         self.offers.lock().remove(&offset)
     }
@@ -65,13 +69,13 @@ impl context::Operations for Context {
     }
 }
 
-/// A buffer that a process may map, for as long as this exists.
+/// A process's permission to map a buffer. Dropping it takes the permission back.
 pub(crate) struct Offer {
     context: Arc<Context>,
     pub(crate) info: MapInfo,
 }
 
-/// `struct mminfo`: the arguments for `mmap`.
+/// `struct mminfo`: the offset and the size that a process passes to `mmap` for a ring.
 #[derive(Clone, Copy, Default, IntoBytes, zerocopy_derive::Immutable)]
 #[repr(C)]
 pub(crate) struct MapInfo {

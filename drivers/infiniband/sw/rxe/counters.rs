@@ -32,28 +32,36 @@ roce::counts! {
     LostEvents = c"lost_events",
 }
 
+// The counters are numbered in one series: the network's, the transport's, and then those above.
 const FIRST_OF_TRANSPORT: usize = net::Count::ALL.len();
 const FIRST_OWN: usize = FIRST_OF_TRANSPORT + roce::Count::ALL.len();
 const COUNTERS: usize = FIRST_OWN + Count::ALL.len();
 
 /// A counter of any layer.
 pub(crate) trait Counter: Copy {
+    /// The counter's place in a [`Set`].
     fn index(self) -> usize;
 }
 
-macro_rules! counters {
-    ($($layer:ty => $first:expr),*) => {$(
-        impl Counter for $layer {
-            fn index(self) -> usize {
-                (self as usize).wrapping_add($first)
-            }
-        }
-    )*};
+impl Counter for net::Count {
+    fn index(self) -> usize {
+        self as usize
+    }
 }
 
-counters!(net::Count => 0, roce::Count => FIRST_OF_TRANSPORT, Count => FIRST_OWN);
+impl Counter for roce::Count {
+    fn index(self) -> usize {
+        FIRST_OF_TRANSPORT.wrapping_add(self as usize)
+    }
+}
 
-/// One value of every counter.
+impl Counter for Count {
+    fn index(self) -> usize {
+        FIRST_OWN.wrapping_add(self as usize)
+    }
+}
+
+/// A value for every counter. The alignment keeps two CPUs' sets out of one cache line.
 #[repr(align(64))]
 pub(crate) struct Set([Atomic<u64>; COUNTERS]);
 
@@ -96,7 +104,7 @@ impl counter::Operations for Set {
 /// Everything that a port has counted.
 pub(crate) struct PortCounters {
     per_cpu: KVVec<Set>,
-    /// The part that is also in sets bound to QPs, which the core adds by itself.
+    /// The sum of what QPs have also counted in the sets that `rdma statistic` has bound to them.
     in_bound_sets: Arc<Set>,
 }
 
@@ -112,11 +120,11 @@ impl PortCounters {
         })
     }
 
-    /// Where a QP counts, in `bound` too if it has such a set.
+    /// The sets that a QP counts in. `bound` is the one that `rdma statistic` has bound to it.
     #[inline]
     pub(crate) fn for_qp<'a>(&'a self, bound: Option<&'a Set>) -> QpCounters<'a> {
         QpCounters {
-            // A task that moves keeps this set: that is slower, and no less right.
+            // A task that moves to another CPU keeps this set. That is slower, but still correct.
             port: self.per_cpu.get(CpuId::current().as_u32() as usize),
             bound: bound.map(|set| [set, &self.in_bound_sets]),
         }
@@ -126,14 +134,18 @@ impl PortCounters {
         self.for_qp(None).add(counter, amount);
     }
 
+    /// The sum over all CPUs of the counter with `index`.
     fn sum(&self, index: usize) -> u64 {
-        (self.per_cpu.iter()).fold(0, |sum, set| sum.wrapping_add(set.get(index)))
+        let values = self.per_cpu.iter().map(|set| set.get(index));
+        values.fold(0, u64::wrapping_add)
     }
 
     pub(crate) fn total(&self, counter: impl Counter) -> u64 {
         self.sum(counter.index())
     }
 
+    /// Fills `values` with the port's counts less those of bound sets, which the RDMA core adds
+    /// back.
     pub(crate) fn read_unbound(&self, values: &mut [u64]) {
         for (index, value) in values.iter_mut().enumerate() {
             let bound = self.in_bound_sets.get(index);
@@ -142,9 +154,11 @@ impl PortCounters {
     }
 }
 
-/// Where one QP counts.
+/// The sets that one QP adds its counts to.
 pub(crate) struct QpCounters<'a> {
+    /// The port's set for this CPU.
     port: Option<&'a Set>,
+    /// The set that is bound to the QP, and the port's sum of all such sets.
     bound: Option<[&'a Set; 2]>,
 }
 
@@ -155,7 +169,9 @@ impl QpCounters<'_> {
             set.add(counter.index(), amount);
         }
         if let Some(sets) = self.bound {
-            sets.iter().for_each(|set| set.add(counter.index(), amount));
+            for set in sets {
+                set.add(counter.index(), amount);
+            }
         }
     }
 }

@@ -9,9 +9,10 @@ mod buffer;
 mod destination;
 mod inbox;
 mod loopback;
+mod metadata;
 mod multicast;
 mod reorder;
-mod wire;
+mod transmitter;
 
 pub(crate) use batch::Batch;
 pub(crate) use destination::{AddressHandle, Destination};
@@ -19,29 +20,28 @@ pub(crate) use inbox::{Backlog, Inbox};
 pub(crate) use loopback::LocalQps;
 pub(crate) use multicast::Groups;
 pub(crate) use reorder::ReorderBuffer;
+pub(crate) use transmitter::Transmitter;
 
 use crate::abi::send::Operand;
-use crate::counters::QpCounters;
 use crate::device::Device;
-use crate::memory::{Gather, PdId};
-use crate::net::{GsoBatch, TxError};
+use crate::memory::PdId;
 use kernel::sync::{Arc, SetOnce};
 use rdma::net::{NamespaceId, SendBuffer};
 use rdma::sync::IdTable;
-use roce::wire::Headers;
-use roce::{Fault, QpType, Qpn, Reason, Unsent};
+use roce::{Fault, QpType, Qpn, Reason};
 use rxe_common::event::{self, Transport};
 
-/// A QP's end of its links.
+/// Who a QP is to the network, and whom it talks to.
 pub(crate) struct QpLink {
     pub(crate) qpn: Qpn,
     pub(crate) qp_type: QpType,
     /// The other end of a connection.
     pub(crate) peer: Option<Destination>,
-    /// That of the process which made the QP. A kernel consumer may serve all namespaces.
+    /// The namespace of the process that made the QP. A kernel consumer has none, and serves all.
     namespace: Option<NamespaceId>,
+    /// The device's address handles, by number.
     handles: Arc<IdTable<AddressHandle>>,
-    /// Made for the first packet that no window holds back.
+    /// Limits the QP's packets in this host's queues. It is made when it is first needed.
     send_buffer: SetOnce<SendBuffer>,
 }
 
@@ -81,12 +81,13 @@ impl QpLink {
         }
     }
 
-    /// Whether the QP may have packets with the addresses and the namespace of `batch`.
+    /// Whether the QP may receive packets with the addresses and the namespace of `batch`.
     #[inline]
     pub(crate) fn accepts(&self, batch: &Batch<'_>, device: &Device) -> bool {
         if let Some(peer) = &self.peer {
             // Another namespace may have the same two addresses.
-            return batch.addresses() == (peer.vector.destination, peer.vector.source)
+            return batch.source() == peer.vector.destination
+                && batch.destination() == peer.vector.source
                 && peer.path.shares_namespace_with(batch.interface());
         }
         match (self.namespace, device.port()) {
@@ -95,87 +96,34 @@ impl QpLink {
         }
     }
 
-    /// Where a datagram with `operand` goes, from a QP of `pd`.
+    /// The address handle that a datagram's `operand` names. It must belong to the QP's domain
+    /// `pd`.
     pub(crate) fn address_handle(
         &self,
         device: &Device,
         pd: PdId,
         operand: Operand,
     ) -> Result<Arc<AddressHandle>, Fault> {
-        let (handle, number) = match operand {
-            Operand::AddressHandle(number) => (self.handles.get(number), number),
-            Operand::Vector(vector) => (AddressHandle::unnumbered(device, pd, &vector).ok(), 0),
-            _ => (None, 0),
-        };
-        (handle.filter(|handle| handle.pd == pd)).ok_or(Fault::new(Reason::AddressHandle, number))
-    }
-}
-
-/// Sends the packets of one step. Those for the wire have left only after [`Self::flush`].
-pub(crate) struct Transmitter<'a> {
-    link: &'a QpLink,
-    counters: &'a QpCounters<'a>,
-    wire: GsoBatch<'a>,
-}
-
-impl<'a> Transmitter<'a> {
-    #[inline]
-    pub(crate) fn new(link: &'a QpLink, counters: &'a QpCounters<'a>, may_sleep: bool) -> Self {
-        Self {
-            link,
-            counters,
-            wire: GsoBatch::new(counters, may_sleep),
+        let bad_handle = |number| Fault::new(Reason::AddressHandle, number);
+        match operand {
+            Operand::AddressHandle(number) => match self.handles.get(number) {
+                Some(handle) if handle.pd == pd => Ok(handle),
+                _ => Err(bad_handle(number)),
+            },
+            Operand::Vector(vector) => {
+                AddressHandle::from_vector(device, pd, &vector).map_err(|_| bad_handle(0))
+            }
+            _ => Err(bad_handle(0)),
         }
     }
 
-    /// Sends `count` packets with `headers`, consecutive PSNs and `len` bytes of `payload` each.
+    /// The QP's send buffer, which the first call makes. It is `None` while there is no memory.
     #[inline]
-    pub(crate) fn transmit(
-        &mut self,
-        to: &Destination,
-        headers: &Headers,
-        (len, count): (u32, u32),
-        payload: Gather<'_>,
-        local_qps: &mut dyn LocalQps,
-    ) -> Result<(), Unsent> {
-        match to.is_loopback {
-            true => self.loop_back(to, headers, (len, count), payload, local_qps),
-            false => self.put_on_wire(to, headers, (len, count), payload),
+    fn send_buffer(&self) -> Option<&SendBuffer> {
+        if let Some(buffer) = self.send_buffer.as_ref() {
+            return Some(buffer);
         }
-    }
-
-    /// Sends one packet that fails its receiver's check of the ICRC.
-    #[cold]
-    pub(crate) fn transmit_corrupt(&mut self, to: &Destination, headers: &Headers, payload: &[u8]) {
-        if to.is_loopback {
-            // Loopback has no ICRC, so this is all that the receiver would do.
-            return self.counters.add(crate::net::Count::RcvdBadIcrc, 1);
-        }
-        let port = (to.vector).udp_source_port(self.link.qpn.get(), headers.destination.get());
-        self.wire.push_corrupt(&to.path, port, headers, payload);
-    }
-
-    /// Whether this host's queues have room for another burst.
-    #[inline]
-    pub(crate) fn has_room(&mut self) -> bool {
-        let link = self.link;
-        // All users and namespaces share the GSI QP, so no one queue may hold it up.
-        if link.qp_type == QpType::Gsi || link.peer.as_ref().is_some_and(|peer| peer.is_loopback) {
-            return true;
-        }
-        let create = || {
-            link.send_buffer.populate(SendBuffer::new()?);
-            link.send_buffer.as_ref()
-        };
-        // Without memory for the buffer, these packets go uncounted.
-        (link.send_buffer.as_ref().or_else(create)).is_none_or(|buffer| {
-            self.wire.charge_to(buffer);
-            buffer.has_room()
-        })
-    }
-
-    #[inline]
-    pub(crate) fn flush(&mut self) -> Result<(), TxError> {
-        self.wire.flush()
+        self.send_buffer.populate(SendBuffer::new()?);
+        self.send_buffer.as_ref()
     }
 }

@@ -7,16 +7,15 @@ mod receive;
 mod ring;
 mod send;
 
-pub(crate) use cq::{Cq, CqProducer, Occupancy};
+pub(crate) use cq::{Cq, CqEntry, CqOverrun, CqProducer, Occupancy};
 pub(crate) use receive::{ring_sges, ReceiveQueue};
 pub(crate) use ring::{Depth, Ring};
-pub(crate) use send::{SendQueue, SendSlots, LONGEST_ENTRY};
+pub(crate) use send::{RetiredSend, SendQueue, SendSlots, LONGEST_ENTRY};
 
-use crate::abi::{self, completion::Completion, sge::Sges};
-use cq::to_kernel;
+use crate::abi::{self, sge::Sges};
 use kernel::prelude::*;
 use kernel::sync::Arc;
-use rdma::verbs::{cq::Sender, Buffers, Outstanding};
+use rdma::verbs::{Buffers, Outstanding};
 use roce::{Cause, Fault};
 use rxe_common::event;
 
@@ -26,18 +25,20 @@ pub(crate) struct QpQueues {
     pub(crate) send_cq: CqProducer,
     pub(crate) receives: Arc<ReceiveQueue>,
     pub(crate) receive_cq: CqProducer,
-    /// A private copy of the receive being filled.
+    /// A private copy of the receive request that was taken last, which a message is filling.
     current_receive: KVec<u8>,
-    /// Where in the ring it was.
+    /// The place that the current receive had in its ring.
     current_slot: u32,
-    /// A kernel consumer's requests. Those in the rings are copies without their identifiers.
+    /// A kernel consumer's requests. Its rings hold only copies, which lack the `wr_id`.
     outstanding: Option<Outstanding>,
 }
 
 impl QpQueues {
     pub(crate) fn new(
-        (sends, send_cq): (SendQueue, CqProducer),
-        (receives, receive_cq): (Arc<ReceiveQueue>, CqProducer),
+        sends: SendQueue,
+        send_cq: CqProducer,
+        receives: Arc<ReceiveQueue>,
+        receive_cq: CqProducer,
         outstanding: Option<Outstanding>,
     ) -> Result<Self> {
         let entry_len = abi::receive::entry_len(receives.max_sge);
@@ -52,7 +53,9 @@ impl QpQueues {
         })
     }
 
-    /// As [`roce::Queues::take_receive`].
+    /// Makes the oldest posted receive the current one, and returns the length of its buffers.
+    ///
+    /// The result is `None` if no receive is posted, and a `Fault` if the receive is malformed.
     #[inline]
     pub(crate) fn take_receive(&mut self) -> Option<Result<u32, Fault>> {
         let mut take = || self.receives.take(&mut self.current_receive);
@@ -61,47 +64,61 @@ impl QpQueues {
             None => take(),
         }?;
         self.current_slot = taken.slot;
-        if let (true, Some(events)) = (taken.has_reached_limit, &self.receives.events) {
-            events.limit_reached();
+        if taken.has_reached_limit {
+            self.receives.report_limit_reached();
         }
         Some(self.receive_sges().map(Sges::total))
     }
 
+    /// The scatter list of the current receive.
     #[inline]
     pub(crate) fn receive_sges(&self) -> Result<Sges<'_>, Fault> {
         abi::receive::decode(&self.current_receive, self.receives.max_sge)
     }
 
-    /// What a kernel consumer lends with send request `index`, or else with the current receive.
+    /// The memory that a kernel consumer lends with send request `index`.
     #[inline]
-    pub(crate) fn buffers(&self, index: Option<u32>) -> Option<Buffers<'_>> {
-        Some(self.outstanding.as_ref()?.buffers(index))
+    pub(crate) fn send_buffers(&self, index: u32) -> Option<Buffers<'_>> {
+        Some(self.outstanding.as_ref()?.buffers(Some(index)))
     }
 
-    /// Ends the oldest send request, and says whether its completion, if wanted, had room.
+    /// The memory that a kernel consumer lends with the current receive.
     #[inline]
-    pub(crate) fn complete_send(&mut self, completion: Completion, is_wanted: bool) -> bool {
-        let kernel = self.outstanding.as_mut();
-        let kernel = kernel.map(|it| || it.complete_send(to_kernel(completion, None)));
-        match is_wanted {
-            true => self.send_cq.push(completion, None, false, kernel),
-            false => kernel.is_none_or(|mut complete| complete()),
+    pub(crate) fn receive_buffers(&self) -> Option<Buffers<'_>> {
+        Some(self.outstanding.as_ref()?.buffers(None))
+    }
+
+    /// Tells the consumer, if it is to be told, that its oldest send request has been `retired`.
+    #[inline]
+    pub(crate) fn complete_send(&mut self, retired: RetiredSend) -> Result<(), CqOverrun> {
+        let entry = CqEntry::new(retired.completion);
+        let Some(outstanding) = &mut self.outstanding else {
+            if retired.is_reported {
+                self.send_cq.push_for_process(&entry)?;
+            }
+            return Ok(());
+        };
+        let mut complete = |completion| overrun_unless(outstanding.complete_send(completion));
+        if retired.is_reported {
+            self.send_cq.push_for_kernel(&entry, complete)
+        } else {
+            // This adds no entry, but ends the loan of the request's memory.
+            complete(entry.for_kernel())
         }
     }
 
-    /// Ends the current receive, and says whether its completion had room.
+    /// Ends the current receive with `entry`.
     #[inline]
-    pub(crate) fn complete_receive(
-        &mut self,
-        wc: Completion,
-        from: Option<Sender>,
-        solicited: bool,
-    ) -> bool {
-        let kernel = self.outstanding.as_mut();
-        let kernel = kernel.map(|it| || it.complete_receive(to_kernel(wc, from)));
-        self.receive_cq.push(wc, from, solicited, kernel)
+    pub(crate) fn complete_receive(&mut self, entry: &CqEntry) -> Result<(), CqOverrun> {
+        match &mut self.outstanding {
+            Some(outstanding) => self.receive_cq.push_for_kernel(entry, |completion| {
+                overrun_unless(outstanding.complete_receive(completion))
+            }),
+            None => self.receive_cq.push_for_process(entry),
+        }
     }
 
+    /// The `wr_id` of the current receive.
     #[inline]
     pub(crate) fn receive_id(&self) -> u64 {
         abi::receive::id(&self.current_receive)
@@ -117,10 +134,14 @@ impl QpQueues {
         }
     }
 
-    /// As [`CqProducer::notify`], for both.
+    /// Calls the handlers of both CQs that are due. Fails if this QP has lost a completion.
+    ///
+    /// After a CQ's first overrun, this calls `fail_qp` with the number of each of its QPs.
     #[inline]
-    pub(crate) fn notify(&mut self, mut fail: impl FnMut(u32)) -> bool {
-        self.receive_cq.notify(&mut fail) | self.send_cq.notify(&mut fail)
+    pub(crate) fn notify(&mut self, mut fail_qp: impl FnMut(u32)) -> Result<(), CqOverrun> {
+        let receives = self.receive_cq.notify(&mut fail_qp);
+        let sends = self.send_cq.notify(&mut fail_qp);
+        receives.and(sends)
     }
 
     /// Why a completion found no room.
@@ -137,11 +158,20 @@ impl QpQueues {
         self.send_cq.overrun();
     }
 
-    /// Forgets all that is posted to this QP alone.
+    /// Forgets all requests that are posted to this QP. Those of a shared receive queue stay.
     pub(crate) fn discard(&mut self) {
         self.sends.discard();
         if !self.receives.is_shared() {
             self.receives.discard();
         }
+    }
+}
+
+#[inline]
+fn overrun_unless(had_room: bool) -> Result<(), CqOverrun> {
+    if had_room {
+        Ok(())
+    } else {
+        Err(CqOverrun)
     }
 }

@@ -178,7 +178,7 @@ impl QpTask {
     /// Puts packets in the inbox. The caller sees that the QP runs.
     fn enqueue(&self, batch: Batch<'static>) {
         let packets = batch.packets();
-        if !self.inbox.push(batch) {
+        if self.inbox.push(batch).is_err() {
             self.device().counters.add(Count::InboxFull, packets.into());
         }
     }

@@ -14,12 +14,11 @@ use crate::counters::{Count, QpCounters};
 use crate::device::Device;
 use crate::events::{Explained, LogRate, Subject};
 use crate::link::{Batch, QpLink, Transmitter};
-use crate::net::PathError;
+use crate::net::{PathError, TxPackets};
 use crate::trace;
 use core::ops::Range;
 use rdma::task::Process;
 use rdma::verbs::qp::Event;
-use roce::wire::Headers;
 use roce::{Cause, Mtu, Nanos, Observer, Packet, Psn, PsnSpace, Qpn, ResponderResource};
 use roce::{Config, Configured, Status, Store};
 use rxe_common::event::{self, Kind, Peer};
@@ -81,7 +80,9 @@ impl<'a> QpHost<'a> {
     pub(crate) fn notify(&mut self) {
         let local_qps = &mut *self.step.local_qps;
         let queues = &mut self.resources.queues;
-        self.has_overrun |= queues.notify(|qpn| local_qps.cq_overran(qpn));
+        if queues.notify(|qpn| local_qps.cq_overran(qpn)).is_err() {
+            self.has_overrun = true;
+        }
     }
 
     /// Has a worker call the QP's event handler.
@@ -118,15 +119,12 @@ impl<'a> QpHost<'a> {
     /// Traces the packets at `places` in a batch that has come.
     #[inline(always)]
     pub(super) fn trace_received(&self, batch: &Packet<Batch<'_>>, places: Range<u32>) {
-        let qp = (&self.device.handle, self.link.qpn.get());
-        trace::packets(qp, false, &batch.headers, batch.len, places, batch.count);
+        trace::received(&self.device.handle, self.link.qpn.get(), batch, places);
     }
 
-    /// Traces `count` packets of `len` bytes each, which start with `first`.
     #[inline(always)]
-    pub(crate) fn trace_sent(&self, first: &Headers, len: u32, count: u32) {
-        let qp = (&self.device.handle, self.link.qpn.get());
-        trace::packets(qp, true, first, len, 0..count, count);
+    pub(crate) fn trace_sent(&self, packets: TxPackets<'_>) {
+        trace::sent(&self.device.handle, self.link.qpn.get(), packets);
     }
 
     pub(super) fn trace_path(&self) {

@@ -3,84 +3,47 @@
 //! Received packets, whether they crossed the wire or came from a QP of the same device.
 
 use super::buffer::Buffer;
-use crate::net::{Count, Counters, Grh, Peeked, Preview, RxBatch, NO_GRH};
+use super::metadata::Metadata;
+use crate::net::{Counters, Grh, Peeked, Preview, RxBatch, NO_GRH};
 use core::net::Ipv6Addr;
 use kernel::alloc::Flags;
 use kernel::prelude::*;
 use rdma::net::Interface;
 use rdma::span::Target;
 use roce::invariant::Exact;
-use roce::wire::{Headers, Service};
-use roce::{Fault, Packet, Psn};
+use roce::wire::Service;
+use roce::{Fault, Packet};
 
-/// Fills a target with a payload's bytes from an offset on.
+/// Fills a target with the bytes of a sender's payloads, from an offset on.
 type Reader<'a> = &'a (dyn Fn(u32, Target<'_>) -> Result<(), Fault> + Sync);
 
-/// One or more packets for one QP. Only a `Batch<'static>` can wait.
+/// One or more packets for one QP. Only a `Batch<'static>` can be kept for later.
 pub(crate) enum Batch<'a> {
+    /// The packets are in the socket buffer in which they arrived.
     Wire(RxBatch),
-    /// Still in the memory of a QP of this device, which is in the act of sending them.
+    /// The payloads are still in the memory of a QP of this device, which is sending them right
+    /// now.
     Borrowed(&'a mut Metadata, Reader<'a>),
+    /// The payloads have been copied.
     Owned(KBox<OwnedBatch>),
 }
 
 /// A copy of packets, outside any socket buffer.
 pub(crate) struct OwnedBatch {
     pub(super) metadata: Metadata,
-    pub(super) bytes: Buffer,
+    pub(super) payloads: Buffer,
 }
 
-/// All but the payloads of `count` packets that differ only in their consecutive PSNs.
-pub(crate) struct Metadata {
-    pub(super) headers: Headers,
-    /// The length of each payload.
-    pub(super) len: u32,
-    pub(super) count: u32,
-    /// Where the first payload starts.
-    pub(super) offset: u32,
-    pub(super) source: Ipv6Addr,
-    pub(super) destination: Ipv6Addr,
-    pub(super) interface: Interface,
-    pub(super) grh: Grh,
-    /// The length of each packet from the IP header on, until their receiver has counted them.
-    pub(super) uncounted_len: u32,
-}
-
-impl Metadata {
-    /// As [`RxBatch::peek`].
-    fn peek(&mut self, counters: &dyn Counters) -> Option<Peeked> {
-        if let len @ 1.. = core::mem::take(&mut self.uncounted_len) {
-            counters.count(Count::RcvdPkts, self.count.into());
-            counters.count(Count::RcvdBytes, self.count.times(len).into());
-        }
-        if self.count == 0 {
-            return None;
-        }
-        Some(Peeked {
-            headers: self.headers,
-            payload_len: self.len,
-            count: self.count,
-        })
-    }
-
-    fn advance(&mut self, packets: u32) {
-        self.headers.psn = self.headers.psn.plus(packets);
-        self.offset = self.offset.plus(packets.times(self.len));
-        self.count = self.count.minus(packets);
-    }
+/// What describes the packets of a [`Batch`].
+enum Described<'a> {
+    ByHeaders(&'a RxBatch),
+    ByMetadata(&'a Metadata),
 }
 
 impl Batch<'_> {
-    #[inline]
-    fn peek(&mut self, counters: &dyn Counters) -> Option<Peeked> {
-        match self {
-            Self::Wire(wire) => wire.peek(counters),
-            Self::Borrowed(metadata, _) => metadata.peek(counters),
-            Self::Owned(owned) => owned.metadata.peek(counters),
-        }
-    }
-
-    /// The first packet and those that are like it, after skipping and counting damaged ones.
+    /// The first good packet and the like ones that follow it, as the transport takes them.
+    ///
+    /// Damaged packets before it are counted and dropped. The result holds the whole batch.
     #[inline]
     pub(crate) fn first(mut self, counters: &dyn Counters) -> Option<Packet<Self>> {
         let first = self.peek(counters)?;
@@ -93,7 +56,8 @@ impl Batch<'_> {
         })
     }
 
-    /// Moves `packet` on by `taken` packets, and says whether any are left.
+    /// Drops `taken` packets from the batch in `packet`, and makes `packet` describe the next good
+    /// ones. Returns whether there are any.
     #[inline]
     pub(crate) fn advance(packet: &mut Packet<Self>, taken: u32, counters: &dyn Counters) -> bool {
         match &mut packet.payload {
@@ -110,110 +74,146 @@ impl Batch<'_> {
         true
     }
 
-    /// Fills `target` with the first packets' payloads from `offset` on.
+    /// Fills `target` with the payloads of the [first](Self::first) packets, from `offset` on.
     ///
-    /// Whatever keeps borrowed bytes from being read is the sender's affair. To the receiver it is
-    /// `WOULD_BLOCK`, the fault that leaves it as it was.
+    /// If borrowed payloads cannot be read, the failure is the sender's. The receiver gets
+    /// `WOULD_BLOCK`, which leaves its state as it was.
     #[inline]
     pub(crate) fn copy_to(&self, offset: usize, target: Target<'_>) -> Result<(), Fault> {
         match self {
             Self::Wire(wire) => wire.copy_to(offset, target),
             Self::Borrowed(metadata, read) => {
-                read(metadata.offset.plus(offset as u32), target).map_err(|_| Fault::WOULD_BLOCK)?
+                let offset = metadata.offset.plus(offset as u32);
+                read(offset, target).map_err(|_| Fault::WOULD_BLOCK)?;
             }
             Self::Owned(owned) => {
-                (owned.bytes).copy_to(offset.plus(owned.metadata.offset as usize), target)
+                let offset = offset.plus(owned.metadata.offset as usize);
+                owned.payloads.copy_to(offset, target);
             }
         }
         Ok(())
     }
 
-    /// A copy of the first of `packet` alone, which pins nothing else.
+    /// Copies the first packet of `packet` by itself, so that it can be kept without its batch.
     pub(crate) fn detach(packet: &Packet<Self>, flags: Flags) -> Result<Packet<Batch<'static>>> {
-        let (headers, len, batch) = (packet.headers, packet.len, &packet.payload);
-        let mut bytes = Buffer::zeroed(len as usize, flags)?;
-        (bytes.fill(|offset, target| batch.copy_to(offset, target))).map_err(|_| EAGAIN)?;
-        let (source, destination) = batch.addresses();
+        let batch = &packet.payload;
+        let mut payloads = Buffer::zeroed(packet.len as usize, flags)?;
+        let copied = payloads.fill(|offset, target| batch.copy_to(offset, target));
+        copied.map_err(|_| EAGAIN)?;
         let metadata = Metadata {
-            headers,
-            len,
+            headers: packet.headers,
+            payload_len: packet.len,
             count: 1,
             offset: 0,
-            source,
-            destination,
+            source: batch.source(),
+            destination: batch.destination(),
             interface: batch.interface(),
-            grh: match headers.service {
+            grh: match packet.headers.service {
                 Service::Ud => batch.grh(),
                 _ => NO_GRH,
             },
-            uncounted_len: 0,
+            uncounted_len: None,
         };
         Ok(Packet {
-            headers,
-            len,
+            headers: packet.headers,
+            len: packet.len,
             count: 1,
             congested: false,
-            payload: Batch::Owned(KBox::new(OwnedBatch { metadata, bytes }, flags)?),
+            payload: Batch::Owned(KBox::new(OwnedBatch { metadata, payloads }, flags)?),
         })
     }
 
-    /// Asks the packets from the wire, or else the metadata.
+    /// The sender's GID.
     #[inline]
-    fn ask<R>(&self, wire: impl FnOnce(&RxBatch) -> R, local: impl FnOnce(&Metadata) -> R) -> R {
-        match self {
-            Self::Wire(batch) => wire(batch),
-            Self::Borrowed(metadata, _) => local(metadata),
-            Self::Owned(owned) => local(&owned.metadata),
+    pub(crate) fn source(&self) -> Ipv6Addr {
+        match self.described() {
+            Described::ByHeaders(wire) => wire.source(),
+            Described::ByMetadata(metadata) => metadata.source,
         }
     }
 
-    /// The GIDs of the sender and the receiver.
+    /// The GID or multicast group that the packets were sent to.
     #[inline]
-    pub(crate) fn addresses(&self) -> (Ipv6Addr, Ipv6Addr) {
-        self.ask(
-            |wire| (wire.source(), wire.destination()),
-            |local| (local.source, local.destination),
-        )
+    pub(crate) fn destination(&self) -> Ipv6Addr {
+        match self.described() {
+            Described::ByHeaders(wire) => wire.destination(),
+            Described::ByMetadata(metadata) => metadata.destination,
+        }
     }
 
+    /// The first packet's network header, for a UD receive buffer.
     pub(crate) fn grh(&self) -> Grh {
-        self.ask(RxBatch::grh, |local| local.grh)
+        match self.described() {
+            Described::ByHeaders(wire) => wire.grh(),
+            Described::ByMetadata(metadata) => metadata.grh,
+        }
     }
 
-    /// The interface that they came by or, within one device, that of the sender's GID.
+    /// The interface on which the packets arrived or, for loopback, that of the sender's GID.
     #[inline]
     pub(crate) fn interface(&self) -> Interface {
-        self.ask(RxBatch::interface, |local| local.interface)
+        match self.described() {
+            Described::ByHeaders(wire) => wire.interface(),
+            Described::ByMetadata(metadata) => metadata.interface,
+        }
     }
 
-    /// See [`RxBatch::preview`].
+    /// What the unverified headers say, if the packets are still in their socket buffer.
     #[inline]
-    pub(crate) fn preview(&self) -> Option<(Psn, bool)> {
-        let Preview {
-            first_psn,
-            is_partial,
-        } = self.ask(RxBatch::preview, |_| None)?;
-        Some((first_psn, is_partial))
+    pub(crate) fn preview(&self) -> Option<Preview> {
+        match self.described() {
+            Described::ByHeaders(wire) => wire.preview(),
+            Described::ByMetadata(_) => None,
+        }
     }
 
     /// How many packets are left.
     #[inline]
     pub(crate) fn packets(&self) -> u32 {
-        self.ask(|wire| wire.packets() as u32, |local| local.count)
+        match self.described() {
+            Described::ByHeaders(wire) => wire.packets() as u32,
+            Described::ByMetadata(metadata) => metadata.count,
+        }
     }
 
-    /// Their length from the BTH on or, within one device, that of their payloads.
+    /// The length of the packets that are left. It includes transport headers only in a socket
+    /// buffer.
     #[inline]
     pub(crate) fn bytes(&self) -> u32 {
-        self.ask(RxBatch::bytes_left, |local| local.count.times(local.len))
+        match self.described() {
+            Described::ByHeaders(wire) => wire.bytes_left(),
+            Described::ByMetadata(metadata) => metadata.bytes_left(),
+        }
     }
 
-    /// The bytes of memory that holding this takes.
+    /// The bytes of memory that keeping this batch takes.
     pub(super) fn cost(&self) -> u32 {
-        let bytes = |local: &Metadata| local.offset.plus(local.count.times(local.len)) as usize;
-        let held = self.ask(RxBatch::truesize, |local| {
-            bytes(local).plus(size_of::<OwnedBatch>())
-        });
+        let held = match self.described() {
+            Described::ByHeaders(wire) => wire.truesize(),
+            Described::ByMetadata(metadata) => {
+                // The payloads of the packets that have been taken are freed only with the rest.
+                let payloads = metadata.offset.plus(metadata.bytes_left()) as usize;
+                payloads.plus(size_of::<OwnedBatch>())
+            }
+        };
         u32::try_from(held.plus(size_of::<Self>())).unwrap_or(u32::MAX)
+    }
+
+    #[inline]
+    fn peek(&mut self, counters: &dyn Counters) -> Option<Peeked> {
+        match self {
+            Self::Wire(wire) => wire.peek(counters),
+            Self::Borrowed(metadata, _) => metadata.peek(counters),
+            Self::Owned(owned) => owned.metadata.peek(counters),
+        }
+    }
+
+    #[inline]
+    fn described(&self) -> Described<'_> {
+        match self {
+            Self::Wire(wire) => Described::ByHeaders(wire),
+            Self::Borrowed(metadata, _) => Described::ByMetadata(metadata),
+            Self::Owned(owned) => Described::ByMetadata(&owned.metadata),
+        }
     }
 }

@@ -11,28 +11,30 @@ use kernel::prelude::*;
 use kernel::sync::Arc;
 use rdma::verbs::ah::{Address, AddressVector};
 
+/// An address vector and the path that leads to it.
 pub(crate) struct Destination {
     pub(crate) vector: AddressVector,
     pub(crate) path: Path,
-    /// It is on the same device, and packets skip the network.
+    /// The destination is on the same device, and packets skip the network.
     pub(crate) is_loopback: bool,
 }
 
 impl Destination {
-    /// For any context.
+    /// This may be called in any context.
     pub(crate) fn new(device: &Device, address: &Address) -> Result<Self> {
         let vector = address.vector;
         let path = Path::new(device.port()?, &address.netdev, &vector)?;
-        let is_local = || vector.source == vector.destination || path.is_local();
+        let is_loopback =
+            device.has_loopback && (vector.source == vector.destination || path.is_local());
         Ok(Self {
             vector,
-            is_loopback: device.has_loopback && is_local(),
             path,
+            is_loopback,
         })
     }
 }
 
-/// What a handle's number stands for. Modifying the handle replaces it.
+/// What an address handle's number stands for. It never changes: `modify_ah` makes a new one.
 pub(crate) struct AddressHandle {
     pub(crate) pd: PdId,
     pub(crate) destination: Destination,
@@ -44,13 +46,19 @@ impl AddressHandle {
         Ok(Arc::new(Self { pd, destination }, flags)?)
     }
 
-    /// For the vector that an old rdma-core writes into the request itself.
+    /// A handle for one datagram, whose address an old rdma-core has written into the request.
     #[cold]
-    pub(super) fn unnumbered(device: &Device, pd: PdId, given: &send::Vector) -> Result<Arc<Self>> {
-        let mut address = (device.handle).address(PORT, given.sgid_index, given.dgid.into())?;
-        let vector = &mut address.vector;
-        (vector.flow_label, vector.hop_limit, vector.traffic_class) =
-            (given.flow_label, given.hop_limit, given.traffic_class);
+    pub(super) fn from_vector(
+        device: &Device,
+        pd: PdId,
+        given: &send::Vector,
+    ) -> Result<Arc<Self>> {
+        let mut address = device
+            .handle
+            .address(PORT, given.sgid_index, given.dgid.into())?;
+        address.vector.flow_label = given.flow_label;
+        address.vector.hop_limit = given.hop_limit;
+        address.vector.traffic_class = given.traffic_class;
         Self::new(device, pd, &address, GFP_ATOMIC)
     }
 }

@@ -11,20 +11,40 @@ use kernel::sync::{new_mutex, Mutex};
 use rdma::new_bh_lock;
 use rdma::sync::BhLock;
 
-/// The numbers of a group's QPs. Zero, which no QP has, marks a free place.
+/// Marks a free place among a group's members. No QP has this number.
+const FREE: u32 = 0;
+
+/// The numbers of a group's QPs.
 #[derive(Clone, Copy)]
 pub(crate) struct Members([u32; MULTICAST_MEMBERS]);
 
 impl Members {
-    const NONE: Self = Self([0; MULTICAST_MEMBERS]);
+    const NONE: Self = Self([FREE; MULTICAST_MEMBERS]);
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = u32> + '_ {
-        self.0.iter().copied().filter(|&qpn| qpn != 0)
+        self.0.iter().copied().filter(|&qpn| qpn != FREE)
     }
 
-    fn replace(&mut self, old: u32, new: u32) -> bool {
-        let place = self.0.iter_mut().find(|place| **place == old);
-        place.map(|place| *place = new).is_some()
+    pub(crate) fn is_empty(&self) -> bool {
+        self.iter().next().is_none()
+    }
+
+    /// Adds `qpn` unless it is a member already. Fails with `ENOMEM` if the group is full.
+    fn add(&mut self, qpn: u32) -> Result {
+        if !self.0.contains(&qpn) {
+            *self.place_of(FREE).ok_or(ENOMEM)? = qpn;
+        }
+        Ok(())
+    }
+
+    /// Removes `qpn`. Fails with `EINVAL` if it is not a member.
+    fn remove(&mut self, qpn: u32) -> Result {
+        *self.place_of(qpn).ok_or(EINVAL)? = FREE;
+        Ok(())
+    }
+
+    fn place_of(&mut self, qpn: u32) -> Option<&mut u32> {
+        self.0.iter_mut().find(|place| **place == qpn)
     }
 }
 
@@ -33,9 +53,11 @@ struct Group {
     _joined: Membership,
 }
 
+/// The multicast groups of one device, by their GIDs.
 #[pin_data]
 pub(crate) struct Groups {
-    /// Held while a group is joined or left, which sleeps.
+    /// Serializes changes. Joining or leaving a group sleeps, so the lock of `groups` cannot do
+    /// that.
     #[pin]
     changing: Mutex<()>,
     #[pin]
@@ -52,38 +74,43 @@ impl Groups {
         })
     }
 
+    /// A copy of the members of group `gid`, which can be used without a lock.
     pub(crate) fn members(&self, gid: Ipv6Addr) -> Members {
-        (self.groups.lock().get(&gid)).map_or(Members::NONE, |group| group.members)
+        match self.groups.lock().get(&gid) {
+            Some(group) => group.members,
+            None => Members::NONE,
+        }
     }
 
+    /// Attaches QP `qpn` to group `gid`, which `port` joins for its first member.
+    ///
     /// Attaching a QP twice is not an error, and one detachment undoes it.
     pub(crate) fn attach(&self, port: &Port, gid: Ipv6Addr, qpn: u32) -> Result {
         let _changing = self.changing.lock();
-        if let Some(Group { members, .. }) = self.groups.lock().get_mut(&gid) {
-            let attached = members.replace(qpn, qpn) || members.replace(0, qpn);
-            return if attached { Ok(()) } else { Err(ENOMEM) };
+        if let Some(group) = self.groups.lock().get_mut(&gid) {
+            return group.members.add(qpn);
         }
         let node = self.count.admit(|| {
             let mut group = Group {
                 members: Members::NONE,
                 _joined: port.join(gid)?,
             };
-            group.members.replace(0, qpn);
+            group.members.add(qpn)?;
             RBTreeNode::new(gid, group, GFP_KERNEL_ACCOUNT)
         })?;
         self.groups.lock().insert(node);
         Ok(())
     }
 
+    /// Detaches QP `qpn` from group `gid`. The port leaves the group with its last member.
     pub(crate) fn detach(&self, gid: Ipv6Addr, qpn: u32) -> Result {
         let _changing = self.changing.lock();
         let mut groups = self.groups.lock();
         let members = &mut groups.get_mut(&gid).ok_or(EINVAL)?.members;
-        if !members.replace(qpn, 0) {
-            return Err(EINVAL);
-        }
-        if members.iter().next().is_none() {
+        members.remove(qpn)?;
+        if members.is_empty() {
             let group = groups.remove_node(&gid);
+            // Dropping the group leaves it, which sleeps. So release the spinlock first.
             drop(groups);
             drop(group);
             self.count.give_back(1);

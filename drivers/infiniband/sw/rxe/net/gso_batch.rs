@@ -49,8 +49,8 @@ impl<'a> GsoBatch<'a> {
 
     /// Adds `packets`. `fill` writes each payload, and is told the packet's place, counted from 0.
     ///
-    /// This fails only if `fill` does. A packet that this host drops counts as sent, perhaps without
-    /// a call of `fill`, and [`Self::flush`] reports the reason.
+    /// This fails only if `fill` does. A packet that this host drops counts as sent, perhaps
+    /// without a call of `fill`, and [`Self::flush`] reports the reason.
     #[inline]
     pub(crate) fn push(
         &mut self,
@@ -119,7 +119,8 @@ impl<'a> GsoBatch<'a> {
         });
     }
 
-    /// Adds the FLUSH `packet` again in [the C driver's form](super::flush), if its path needs that.
+    /// Adds the FLUSH `packet` again in [the C driver's form](super::flush), if its path needs
+    /// that.
     #[cold]
     fn repeat_flush_for_c_driver(&mut self, mut packet: NextPacket<'_>, headers: &Headers) {
         let forms = &packet.path.flush_forms;

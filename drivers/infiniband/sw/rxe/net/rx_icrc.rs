@@ -96,7 +96,8 @@ impl IcrcVerifier {
         if self.ip_id == header.id || !packet.has_right_icrc(prefix, header.id) {
             return false;
         }
-        // The packets of this batch all have the same id, which is also why a run would have failed.
+        // The packets of this batch all have the same id, which is also why a run would have
+        // failed.
         self.ip_id = header.id;
         self.ip_id_step = 0;
         self.has_run_failed = false;

@@ -1,56 +1,100 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Completion queues: a mapped ring for a process, and for a kernel consumer only the arming.
+//! Completion queues.
+//!
+//! A process polls a ring that it has mapped. A kernel consumer's entries are kept by the crate
+//! `rdma`, so for its queues this module only decides when the handlers are called.
 
-use super::Ring;
-use crate::abi::completion::{Completion, IpVersion};
+mod entry;
+
+pub(crate) use entry::CqEntry;
+
+use super::ring::{Entries, Ring, RingFull};
 use kernel::prelude::*;
 use kernel::rbtree::{RBTree, RBTreeNode};
 use kernel::sync::{new_spinlock_irq, Arc, SpinLockIrq};
 use rdma::new_bh_lock;
 use rdma::sync::BhLock;
-use rdma::verbs::cq::{self, Handlers, Notify, Sender};
+use rdma::verbs::cq::{self, Handlers, Notify};
 use roce::invariant::{Exact, OrWarn};
-use roce::Status;
 
-/// What completions have made due, for when no lock is held.
+/// A completion was lost because its queue was full.
+pub(crate) struct CqOverrun;
+
+/// What has to be done for new completions once no lock is held. Each includes those before it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Notification {
     None,
-    /// A call of the completion handler.
+    /// The completion handler must be called.
     Completion,
-    /// A completion is lost, and its QP must fail.
+    /// A completion was lost, so its QP must fail.
     Overrun,
-    /// The same for the first time: the consumer must be told, and every QP must fail.
+    /// The queue has overrun for the first time. The consumer must be told, and all its QPs fail.
     FirstOverrun,
 }
 
 struct State {
-    /// A kernel consumer's entries are with its [`rdma::verbs::Outstanding`] requests.
+    /// The ring that a process polls. A kernel consumer has none.
     ring: Option<Ring>,
+    /// How many entries have ever been added, which is also the ring's producer index.
     producer: u32,
-    /// The entries that the consumer is told it holds.
+    /// The number of entries that the queue reports as its size.
     size: u32,
+    /// The notification that the consumer has asked for, and has not had yet.
     armed: Option<Notify>,
     has_overrun: bool,
-    /// How many entries waited after the last was added. Polling can only lower that.
+    /// How many entries waited just after the last was added. Polling can only lower that number.
     most_waiting: u32,
 }
 
 impl State {
-    /// How many entries wait in a process's ring, if its index is to be believed.
+    /// How many entries wait in a process's `ring`, according to the index that the process wrote.
     #[inline]
     fn waiting_in(&self, ring: &Ring) -> u32 {
         ring.geometry.used(self.producer, ring.consumer())
+    }
+
+    /// Adds `entry` to the process's ring.
+    #[inline]
+    fn push_to_ring(&mut self, entry: &CqEntry) -> Result<(), CqOverrun> {
+        let ring = self.ring.as_ref().or_warn().ok_or(CqOverrun)?;
+        let waiting = self.waiting_in(ring);
+        let bytes = entry.for_process();
+        let pushed = ring.push(&mut self.producer, bytes.as_slice().into());
+        pushed.map_err(|RingFull| CqOverrun)?;
+        self.most_waiting = waiting.plus(1);
+        Ok(())
+    }
+
+    /// The notification for an `entry` that has been added. Notifying disarms the queue.
+    #[inline]
+    fn on_added(&mut self, entry: &CqEntry) -> Notification {
+        let Some(armed) = self.armed else {
+            return Notification::None;
+        };
+        if armed != Notify::Next && !entry.counts_as_solicited() {
+            return Notification::None;
+        }
+        self.armed = None;
+        Notification::Completion
+    }
+
+    /// Records that an entry was lost, and returns the notification for that.
+    fn on_lost(&mut self) -> Notification {
+        if self.has_overrun {
+            return Notification::Overrun;
+        }
+        self.has_overrun = true;
+        Notification::FirstOverrun
     }
 }
 
 /// How full a queue is at one moment.
 #[derive(Clone, Copy)]
 pub(crate) struct Occupancy {
-    /// How many completions it has ever had.
+    /// How many completions have ever been added.
     pub(crate) produced: u32,
-    /// How many of them have not been polled.
+    /// How many completions have not been polled.
     pub(crate) waiting: u32,
     pub(crate) size: u32,
     /// The process has polled past the last entry, which makes the ring look full.
@@ -67,30 +111,8 @@ pub(crate) struct Cq {
     members: BhLock<RBTree<u32, ()>>,
 }
 
-#[inline]
-fn ip_version(sender: Sender) -> IpVersion {
-    if sender.is_ipv4 {
-        IpVersion::V4
-    } else {
-        IpVersion::V6
-    }
-}
-
-pub(super) fn to_kernel(completion: Completion, sender: Option<Sender>) -> cq::Completion {
-    let status = (completion.status as u32).try_into().or_warn();
-    let opcode = completion.opcode.try_into().or_warn();
-    cq::Completion {
-        status: status.unwrap_or(cq::Status::Fatal),
-        opcode: opcode.unwrap_or(cq::Opcode::Send),
-        flags: completion.flags.into(),
-        length: completion.len,
-        imm_or_rkey: completion.ex,
-        port: crate::device::PORT,
-        sender,
-    }
-}
-
 impl Cq {
+    /// A queue of `size` entries. Only a process's queue has a `ring`.
     pub(crate) fn new(ring: Option<Ring>, size: u32, handlers: Handlers) -> Result<Arc<Self>> {
         let state = State {
             ring,
@@ -108,13 +130,16 @@ impl Cq {
         Arc::pin_init(cq, GFP_KERNEL_ACCOUNT)
     }
 
-    /// Moves to `ring`, unless more than `entries` wait.
-    pub(crate) fn resize(&self, ring: Ring, entries: u32) -> Result {
+    /// Moves a process's queue to `ring`. Fails with `EINVAL` if more than `most` completions wait.
+    pub(crate) fn resize(&self, ring: Ring, most: u32) -> Result {
         let size = ring.depth;
-        ring.replace(&self.state, entries, |state| {
-            let (ring, producer) = (state.ring.as_mut()?, state.producer);
-            let used = ring.geometry.used(producer, ring.consumer());
-            Some((ring, (producer.wrapping_sub(used), producer)))
+        ring.replace(&self.state, most, |state| {
+            let waiting = state.waiting_in(state.ring.as_ref()?);
+            let entries = Entries {
+                consumer: state.producer.wrapping_sub(waiting),
+                producer: state.producer,
+            };
+            Some((state.ring.as_mut()?, entries))
         })?;
         self.state.lock().size = size;
         Ok(())
@@ -131,13 +156,16 @@ impl Cq {
         }
     }
 
+    /// Asks for one notification. A request for any completion outranks one for solicited ones.
     pub(crate) fn arm(&self, notify: Notify) {
         let mut state = self.state.lock();
         state.armed = state.armed.max(Some(notify));
     }
 }
 
-/// One QP's end of a completion queue. Handlers are called once for a batch of completions.
+/// One QP's end of a completion queue.
+///
+/// Adding a completion calls no handler. [`Self::notify`] does that, once for a batch of them.
 pub(crate) struct CqProducer {
     cq: Arc<Cq>,
     qpn: u32,
@@ -147,74 +175,81 @@ pub(crate) struct CqProducer {
 impl CqProducer {
     pub(crate) fn new(cq: Arc<Cq>, qpn: u32) -> Result<Self> {
         let node = RBTreeNode::new(qpn, (), GFP_KERNEL_ACCOUNT)?;
-        let due = Notification::None;
         cq.members.lock().insert(node);
-        Ok(Self { cq, qpn, due })
+        Ok(Self {
+            cq,
+            qpn,
+            due: Notification::None,
+        })
     }
 
     pub(crate) fn occupancy(&self) -> Occupancy {
         self.cq.occupancy()
     }
 
-    /// Adds `completion` to the ring, or has `kernel` add it, unless the queue is full.
+    /// Adds `entry` to the ring of a process's queue.
     #[inline]
-    pub(super) fn push(
-        &mut self,
-        completion: Completion,
-        sender: Option<Sender>,
-        solicited: bool,
-        kernel: Option<impl FnOnce() -> bool>,
-    ) -> bool {
-        let state = &mut *self.cq.state.lock();
-        let entry = || completion.encode(sender.map(ip_version));
-        let has_room = match &state.ring {
-            Some(ring) => {
-                let waiting = state.waiting_in(ring);
-                let has_room = ring.push(&mut state.producer, entry()[..].into());
-                if has_room {
-                    state.most_waiting = waiting.plus(1);
-                }
-                has_room
-            }
-            None => {
-                let has_room = kernel.or_warn().is_some_and(|push| push());
-                state.producer = state.producer.wrapping_add(has_room.into());
-                has_room
-            }
-        };
-        let is_urgent = solicited || completion.status != Status::Success;
-        let due = if has_room {
-            let fired = (state.armed).take_if(|armed| is_urgent || *armed == Notify::Next);
-            fired.map_or(Notification::None, |_| Notification::Completion)
-        } else if core::mem::replace(&mut state.has_overrun, true) {
-            Notification::Overrun
-        } else {
-            Notification::FirstOverrun
-        };
-        self.due = self.due.max(due);
-        due < Notification::Overrun
+    pub(super) fn push_for_process(&mut self, entry: &CqEntry) -> Result<(), CqOverrun> {
+        self.push(entry, |state| state.push_to_ring(entry))
     }
 
-    /// Makes all due that follows a first overrun.
+    /// Has `complete` add `entry` to a kernel consumer's queue. It is called with interrupts off.
+    #[inline]
+    pub(super) fn push_for_kernel(
+        &mut self,
+        entry: &CqEntry,
+        complete: impl FnOnce(cq::Completion) -> Result<(), CqOverrun>,
+    ) -> Result<(), CqOverrun> {
+        self.push(entry, |state| {
+            complete(entry.for_kernel())?;
+            state.producer = state.producer.wrapping_add(1);
+            Ok(())
+        })
+    }
+
+    /// Has `add` add `entry` under the queue's lock, and records the notification that is then due.
+    #[inline]
+    fn push(
+        &mut self,
+        entry: &CqEntry,
+        add: impl FnOnce(&mut State) -> Result<(), CqOverrun>,
+    ) -> Result<(), CqOverrun> {
+        let mut state = self.cq.state.lock();
+        let result = add(&mut state);
+        let notification = match result {
+            Ok(()) => state.on_added(entry),
+            Err(CqOverrun) => state.on_lost(),
+        };
+        self.due = self.due.max(notification);
+        result
+    }
+
+    /// Makes the next [`Self::notify`] act as if the queue had overrun for the first time.
     pub(super) fn overrun(&mut self) {
         self.cq.state.lock().has_overrun = true;
         self.due = Notification::FirstOverrun;
     }
 
-    /// Calls the handlers that are due, and says whether a completion was lost. The first time
-    /// that one is, it calls `fail` with the number of each QP of the queue.
+    /// Calls the handlers that are due. Fails if this QP has lost a completion since the last call.
+    ///
+    /// After the queue's first overrun, this calls `fail_qp` with the number of each of its QPs.
     #[inline]
-    pub(super) fn notify(&mut self, fail: impl FnMut(u32)) -> bool {
+    pub(super) fn notify(&mut self, mut fail_qp: impl FnMut(u32)) -> Result<(), CqOverrun> {
         let due = core::mem::replace(&mut self.due, Notification::None);
-        // An overrun may have hidden a notification.
-        if due != Notification::None {
+        // This includes an overrun, which may have replaced a due call of the completion handler.
+        if due >= Notification::Completion {
             self.cq.handlers.completed();
         }
         if due == Notification::FirstOverrun {
             self.cq.handlers.overran();
-            self.cq.members.lock().keys().copied().for_each(fail);
+            for &qpn in self.cq.members.lock().keys() {
+                fail_qp(qpn);
+            }
         }
-        due >= Notification::Overrun
+        if due >= Notification::Overrun {
+            return Err(CqOverrun);
+        }
+        Ok(())
     }
 }
 

@@ -2,7 +2,7 @@
 
 //! Receive queues: a QP's own, or a shared one.
 
-use super::{Depth, Ring};
+use super::ring::{Depth, Entries, Ring};
 use crate::abi::{self, receive};
 use crate::context::{Context, MapInfo};
 use crate::limits::DeviceLimits;
@@ -12,25 +12,31 @@ use kernel::sync::{new_spinlock_irq, Arc, SpinLockIrq};
 use rdma::verbs::srq::{Attributes, Events};
 use rdma::verbs::wr::Sge;
 
+/// The length of the longest entry that any receive ring can have.
 const LONGEST_ENTRY: usize =
     receive::offset::DATA + DeviceLimits::HIGHEST.sges as usize * abi::sge::SGE_LEN;
 
 struct State {
     ring: Ring,
+    /// The free-running index of the request that is taken next.
     consumer: u32,
-    /// Falling below this many entries raises an event, once.
+    /// A shared queue raises an event, once, when fewer requests than this are left. 0 is no limit.
     limit: u32,
     has_failed: bool,
 }
 
 impl State {
-    /// Tells the producer how far it may go. Slots beyond the ring's depth look full to it.
+    /// Stores the consumer index in the ring, so that the producer can reuse the slots before it.
+    ///
+    /// The ring may have room for more requests than its depth. The stored index lags by that
+    /// surplus, so that the producer finds the ring full at exactly its depth.
     #[inline]
-    fn publish(&self) {
-        let spare = self.ring.geometry.capacity().wrapping_sub(self.ring.depth);
-        self.ring.set_consumer(self.consumer.wrapping_sub(spare));
+    fn publish_consumer(&self) {
+        let surplus = self.ring.geometry.capacity().wrapping_sub(self.ring.depth);
+        self.ring.set_consumer(self.consumer.wrapping_sub(surplus));
     }
 
+    /// How many requests have been posted and not taken.
     fn posted(&self) -> u32 {
         self.ring.geometry.used(self.ring.producer(), self.consumer)
     }
@@ -38,23 +44,24 @@ impl State {
 
 /// A request that has just left its queue.
 pub(super) struct Taken {
-    /// Its place in the ring.
+    /// The place that it had in the ring.
     pub(super) slot: u32,
+    /// Taking it has left fewer requests than the queue's limit.
     pub(super) has_reached_limit: bool,
 }
 
 #[pin_data]
 pub(crate) struct ReceiveQueue {
-    /// The domain of the keys in its requests.
+    /// The protection domain of the keys in the requests.
     pub(crate) pd: PdId,
     pub(crate) max_sge: u32,
-    /// Only a shared queue has them.
-    pub(super) events: Option<Events>,
+    /// Raises a shared queue's asynchronous events. A QP's own queue has none.
+    events: Option<Events>,
     #[pin]
     state: SpinLockIrq<State>,
 }
 
-/// A kernel consumer's scatter list, as a ring holds it.
+/// Converts a kernel consumer's scatter list to the form that a ring holds.
 pub(crate) fn ring_sges(sges: &[Sge]) -> impl Iterator<Item = abi::sge::Sge> + '_ {
     sges.iter().map(|sge| abi::sge::Sge {
         address: sge.addr,
@@ -64,6 +71,7 @@ pub(crate) fn ring_sges(sges: &[Sge]) -> impl Iterator<Item = abi::sge::Sge> + '
 }
 
 impl ReceiveQueue {
+    /// An empty queue. With a `context` it is a process's, and with `events` it is a shared one.
     pub(crate) fn new(
         pd: PdId,
         depth: Depth,
@@ -78,7 +86,7 @@ impl ReceiveQueue {
             limit: 0,
             has_failed: false,
         };
-        state.publish();
+        state.publish_consumer();
         let queue = pin_init!(Self { pd, max_sge, events, state <- new_spinlock_irq!(state) });
         Arc::pin_init(queue, GFP_KERNEL_ACCOUNT)
     }
@@ -103,7 +111,7 @@ impl ReceiveQueue {
         let slot = state.ring.geometry.wrap(state.consumer);
         state.ring.read(slot, copy);
         state.consumer = state.consumer.wrapping_add(1);
-        state.publish();
+        state.publish_consumer();
         let has_reached_limit = left < state.limit;
         if has_reached_limit {
             state.limit = 0;
@@ -118,33 +126,45 @@ impl ReceiveQueue {
     pub(crate) fn discard(&self) {
         let mut state = self.state.lock();
         state.consumer = state.ring.producer();
-        state.publish();
+        state.publish_consumer();
     }
 
-    /// Moves to `ring`, unless more than `entries` are posted.
-    pub(crate) fn resize(&self, ring: Ring, entries: u32) -> Result {
-        ring.replace(&self.state, entries, |state| {
-            let indices = (state.consumer, state.consumer.wrapping_add(state.posted()));
-            Some((&mut state.ring, indices))
+    /// Moves the queue to `ring`. Fails with `EINVAL` if more than `most` requests are posted.
+    pub(crate) fn resize(&self, ring: Ring, most: u32) -> Result {
+        ring.replace(&self.state, most, |state| {
+            let entries = Entries {
+                consumer: state.consumer,
+                producer: state.consumer.wrapping_add(state.posted()),
+            };
+            Some((&mut state.ring, entries))
         })?;
-        self.state.lock().publish();
+        self.state.lock().publish_consumer();
         Ok(())
     }
 
+    /// Asks for one event when fewer than `limit` requests are left. A `limit` of 0 asks for none.
     pub(crate) fn set_limit(&self, limit: u32) {
         self.state.lock().limit = limit;
     }
 
-    /// Acts as if the entries had fallen below the limit.
+    /// Acts as if the number of requests had fallen below the limit.
     pub(crate) fn reach_limit(&self) {
         self.set_limit(0);
-        self.events.iter().for_each(Events::limit_reached);
+        self.report_limit_reached();
     }
 
-    /// Tells the consumer that a shared queue has failed. Its QPs must follow.
+    pub(super) fn report_limit_reached(&self) {
+        if let Some(events) = &self.events {
+            events.limit_reached();
+        }
+    }
+
+    /// Marks a shared queue as failed, and tells its consumer. The caller must then fail its QPs.
     pub(crate) fn fail(&self) {
         self.state.lock().has_failed = true;
-        self.events.iter().for_each(Events::failed);
+        if let Some(events) = &self.events {
+            events.failed();
+        }
     }
 
     pub(crate) fn has_failed(&self) -> bool {
@@ -160,11 +180,14 @@ impl ReceiveQueue {
         }
     }
 
-    /// Adds a kernel consumer's request. For any context.
+    /// Adds a kernel consumer's request. This may be called in any context.
     pub(crate) fn post(&self, buffers: &[Sge]) -> Result {
-        let mut entry = [0; LONGEST_ENTRY];
-        let len = receive::encode(0, ring_sges(buffers), self.max_sge, &mut entry);
-        let entry = len.ok().and_then(|len| entry.get(..len));
-        self.state.lock().ring.post(entry.ok_or(EINVAL)?)
+        // The request's real `wr_id` stays with the crate `rdma`.
+        let id = 0;
+        let mut buffer = [0; LONGEST_ENTRY];
+        let encoded = receive::encode(id, ring_sges(buffers), self.max_sge, &mut buffer);
+        let len = encoded.map_err(|_| EINVAL)?;
+        let entry = buffer.get(..len).ok_or(EINVAL)?;
+        self.state.lock().ring.post(entry)
     }
 }

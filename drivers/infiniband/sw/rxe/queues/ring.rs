@@ -3,7 +3,7 @@
 //! The memory of a send, receive or completion ring.
 //!
 //! A process may write anything anywhere in a ring that it maps. So the driver keeps the ring's
-//! shape and its own index elsewhere, and only ever stores them here.
+//! shape and its own index in private memory. It writes copies to the ring, and never reads them.
 
 mod slots;
 
@@ -17,77 +17,94 @@ use rdma::memory::SharedBuffer;
 use rdma::span::{Source, Target};
 use slots::Slots;
 
+pub(super) use slots::{Entries, RingFull};
+
 /// How many entries a queue is to hold.
 #[derive(Clone, Copy)]
 pub(crate) struct Depth {
     pub(crate) entries: u32,
-    /// The consumer is told no more than that, though the ring may have more slots.
+    /// The queue reports exactly `entries` as its depth, even if its ring has room for more.
     pub(crate) is_exact: bool,
 }
 
-/// Not to be dropped with interrupts off.
+/// A ring, and a process's permission to map it. Do not drop it with interrupts off.
 pub(crate) struct Ring {
     slots: Slots,
     offer: Option<Offer>,
-    /// The entries that the consumer is told it holds.
+    /// The number of entries that the queue reports as its depth.
     pub(crate) depth: u32,
 }
 
 impl Ring {
-    /// An empty ring that the process of `context` may map.
+    /// An empty ring. If there is a `context`, its process may map the ring.
     pub(crate) fn new(
-        Depth { entries, is_exact }: Depth,
+        depth: Depth,
         entry_len: usize,
         context: Option<&Arc<Context>>,
     ) -> Result<Self> {
-        let geometry = Geometry::new(entries, entry_len).ok_or(EINVAL)?;
+        let geometry = Geometry::new(depth.entries, entry_len).ok_or(EINVAL)?;
         let buffer = Arc::new(SharedBuffer::new(geometry.size())?, GFP_KERNEL_ACCOUNT)?;
-        (buffer.word::<{ offset::LOG2_ELEM_SIZE }>()).store(geometry.log2_slot_len(), Relaxed);
-        (buffer.word::<{ offset::INDEX_MASK }>()).store(geometry.capacity(), Relaxed);
-        let offer = context.map(|context| context.offer(&buffer)).transpose()?;
+        let log2_elem_size = buffer.word::<{ offset::LOG2_ELEM_SIZE }>();
+        log2_elem_size.store(geometry.log2_slot_len(), Relaxed);
+        let index_mask = buffer.word::<{ offset::INDEX_MASK }>();
+        index_mask.store(geometry.capacity(), Relaxed);
+        let offer = match context {
+            Some(context) => Some(context.offer(&buffer)?),
+            None => None,
+        };
         Ok(Self {
             slots: Slots { buffer, geometry },
             offer,
-            depth: if is_exact {
-                entries
+            depth: if depth.is_exact {
+                depth.entries
             } else {
                 geometry.capacity()
             },
         })
     }
 
+    /// The arguments with which the process maps the ring. They are zero for a kernel consumer.
     pub(crate) fn map_info(&self) -> MapInfo {
-        self.offer.as_ref().map(|it| it.info).unwrap_or_default()
+        self.offer
+            .as_ref()
+            .map(|offer| offer.info)
+            .unwrap_or_default()
     }
 
     /// Adds a kernel consumer's request. No process maps such a ring, so its index can be trusted.
     pub(crate) fn post(&self, entry: &[u8]) -> Result {
-        let has_room = self.push(&mut self.producer(), entry.into());
-        has_room.then_some(()).ok_or(ENOMEM)
+        let mut producer = self.producer();
+        self.push(&mut producer, entry.into())
+            .map_err(|RingFull| ENOMEM)
     }
 
-    /// Takes the place of the ring under `lock`, with its entries, unless there are more than
-    /// `most`. `find` gives that ring, and its free-running consumer and producer index.
+    /// Copies the entries of the old ring that `find` finds under `lock`, and then takes its place.
+    /// Fails with `EINVAL` if the old ring holds more than `most` entries.
     ///
-    /// The lock keeps interrupts off, so it is let go between steps, and entries come and go.
+    /// The lock keeps interrupts off, so it is held for only a few entries at a time. In between,
+    /// the old ring goes on working.
     pub(crate) fn replace<S: Unpin>(
         mut self,
         lock: &SpinLockIrq<S>,
         most: u32,
-        find: impl Fn(&mut S) -> Option<(&mut Self, (u32, u32))>,
+        find: impl Fn(&mut S) -> Option<(&mut Self, Entries)>,
     ) -> Result {
-        let mut copied = None;
+        let mut copied_until = None;
         loop {
             let mut state = lock.lock();
-            let (old, (consumer, producer)) = find(&mut state).ok_or(EINVAL)?;
-            if producer.wrapping_sub(consumer) > most {
+            let (old, entries) = find(&mut state).ok_or(EINVAL)?;
+            if entries.count() > most {
                 return Err(EINVAL);
             }
-            if self.catch_up(old, (consumer, producer), &mut copied) {
-                // The old ring is freed as `self`, after the lock.
+            let from = copied_until.unwrap_or(entries.consumer);
+            let next = self.copy_some(old, entries, from);
+            if next == entries.producer {
+                self.set_entries(entries);
+                // The old ring becomes `self`, and so is freed after the lock has been released.
                 core::mem::swap(old, &mut self);
                 return Ok(());
             }
+            copied_until = Some(next);
             drop(state);
             rdma::work::cond_resched();
         }

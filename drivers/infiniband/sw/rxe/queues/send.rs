@@ -1,86 +1,43 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The consumer's side of a send ring, with private copies of the requests under way.
+//! The driver's end of a send queue: it fetches requests from the ring, and retires them in order.
+
+mod slots;
+
+pub(crate) use slots::SendSlots;
 
 use super::Ring;
-use crate::abi::completion::{self, Completion};
+use crate::abi::completion::Completion;
 use crate::abi::send::{self, offset, Data, Limits, Operand, SendWqe};
-use crate::abi::sge::{Sges, SGE_LEN};
+use crate::abi::sge::SGE_LEN;
 use crate::limits::DeviceLimits;
 use kernel::prelude::*;
 use kernel::sync::Arc;
-use rdma::span::Target;
 use roce::invariant::{Exact, OrWarn};
 use roce::{Fault, Qpn, Reason, Request, SendSlot, Status};
 use rxe_common::event;
 
+/// The length of the longest entry that any send ring can have.
 pub(crate) const LONGEST_ENTRY: usize = offset::DATA + DeviceLimits::HIGHEST.inline_bytes as usize;
 // The longest scatter list fits where the longest inline data does.
 static_assert!(
     DeviceLimits::HIGHEST.sges as usize <= DeviceLimits::HIGHEST.inline_bytes as usize / SGE_LEN
 );
 
-/// A process's queue starts with this many slots, and grows with what it has outstanding.
+/// A process's queue starts with this many slots, and gets more as it posts more requests at once.
 const FIRST_SLOTS: u32 = 4;
 
-/// A request between its fetch and its completion.
-#[derive(Clone, Default)]
-struct Fetched {
-    transport: SendSlot,
-    operand: Option<Operand>,
-    id: u64,
-    len: u32,
-    opcode: u8,
-    flags: u8,
-    signaled: bool,
-    is_inline: bool,
-    /// The bytes of its scatter list or inline data.
-    data_len: u16,
+/// A send request that has ended.
+#[derive(Clone, Copy)]
+pub(crate) struct RetiredSend {
+    pub(crate) completion: Completion,
+    /// The consumer gets the completion, because the request was signaled or has failed.
+    pub(crate) is_reported: bool,
 }
 
-/// Room for a power of two of requests under way. Making and dropping it may sleep.
-pub(crate) struct SendSlots {
-    requests: KVVec<Fetched>,
-    /// For each slot, `stride` bytes of scatter list or inline data.
-    data: KVVec<u8>,
-    stride: usize,
-}
-
-impl SendSlots {
-    pub(crate) fn new(count: u32, limits: &Limits) -> Result<Self> {
-        let (count, stride) = (count as usize, limits.entry_len().minus(offset::DATA));
-        Ok(Self {
-            requests: KVVec::from_elem(Fetched::default(), count, GFP_KERNEL_ACCOUNT)?,
-            data: KVVec::zeroed(count.times(stride), GFP_KERNEL_ACCOUNT)?,
-            stride,
-        })
-    }
-
-    #[inline]
-    fn position(&self, index: u32) -> usize {
-        index as usize & self.requests.len().wrapping_sub(1)
-    }
-
-    #[inline]
-    fn get(&self, index: u32) -> Option<(&Fetched, &[u8])> {
-        let at = self.position(index);
-        let data = self.data.get(at.times(self.stride)..);
-        self.requests.get(at).zip(data).or_warn()
-    }
-
-    #[inline]
-    fn get_mut(&mut self, index: u32) -> Option<(&mut Fetched, &mut [u8])> {
-        let at = self.position(index);
-        let data = (self.data).get_mut(at.times(self.stride)..at.plus(1).times(self.stride));
-        self.requests.get_mut(at).zip(data).or_warn()
-    }
-}
-
-fn repeat_into<T: Clone>(new: &mut [T], old: &[T]) {
-    (new.chunks_exact_mut(old.len())).for_each(|chunk| chunk.clone_from_slice(old));
-}
-
-/// Requests are named by the transport's index, which is 0 for the first one after a reset.
+/// A send ring, and the copies of its requests that are under way.
+///
+/// An `index` is the transport's number for a request. The first one after a reset has index 0.
 pub(crate) struct SendQueue {
     pub(crate) ring: Arc<Ring>,
     pub(crate) limits: Limits,
@@ -89,10 +46,11 @@ pub(crate) struct SendQueue {
     pub(crate) keeps_unsignaled: bool,
     /// The ring's index for request 0.
     base: u32,
-    /// The request that completes next.
+    /// The index of the request that completes next.
     oldest: u32,
-    /// The ring may hold more requests, which then wait in it.
+    /// Requests for which there is no slot wait in the ring.
     slots: SendSlots,
+    /// The number of slots beyond which more would never be used.
     most_slots: u32,
 }
 
@@ -103,10 +61,14 @@ impl SendQueue {
         depth: u32,
         signal_all: bool,
     ) -> Result<Self> {
-        // Every request that is sent takes a PSN, so the window bounds them too.
+        // Each request that is sent takes a PSN, so the window also bounds how many are under way.
         let most_slots = depth.min(roce::MAX_WINDOW).next_power_of_two();
-        // A kernel consumer posts from where nothing can be allocated.
-        let first = limits.kernel.then_some(most_slots);
+        // A kernel consumer may post where nothing can be allocated, so it gets all slots at once.
+        let slots = if limits.kernel {
+            most_slots
+        } else {
+            FIRST_SLOTS.min(most_slots)
+        };
         Ok(Self {
             ring,
             limits,
@@ -114,100 +76,103 @@ impl SendQueue {
             keeps_unsignaled: false,
             base: 0,
             oldest: 0,
-            slots: SendSlots::new(first.unwrap_or(FIRST_SLOTS.min(most_slots)), &limits)?,
+            slots: SendSlots::new(slots, &limits)?,
             most_slots,
         })
     }
 
-    /// How many slots are of use with `posted` requests.
+    /// How many slots the queue should have while `posted` requests are in its ring.
     pub(crate) fn slots_for(&self, posted: u32) -> u32 {
         posted.min(self.most_slots).next_power_of_two()
     }
 
-    /// Keeps the larger of its own slots and `other`.
+    /// Moves to the slots `other` if there are more of them. `other` is left with the unused ones.
     pub(crate) fn grow(&mut self, other: &mut SendSlots) {
-        if other.requests.len() > self.slots.requests.len() {
-            // With the old slots repeated, each request is found under the wider mask too.
-            repeat_into(&mut other.requests, &self.slots.requests);
-            repeat_into(&mut other.data, &self.slots.data);
+        if other.count() > self.slots.count() {
+            other.copy_from(&self.slots);
             core::mem::swap(&mut self.slots, other);
         }
     }
 
-    /// How many posted requests it takes for [`Self::grow`] to be of use.
+    /// The queue should [grow](Self::grow) when its ring holds more requests than this.
     pub(crate) fn grows_beyond(&self) -> u32 {
-        let slots = Some(self.slots.requests.len() as u32);
-        (slots.filter(|&slots| slots < self.most_slots)).unwrap_or(u32::MAX)
+        if self.slots.count() < self.most_slots {
+            self.slots.count()
+        } else {
+            u32::MAX
+        }
     }
 
+    /// The transport's state for the fetched request `index`.
     #[inline]
     pub(crate) fn slot(&mut self, index: u32) -> Option<&mut SendSlot> {
-        Some(&mut self.slots.get_mut(index)?.0.transport)
+        Some(&mut self.slots.request_mut(index)?.transport)
     }
 
-    /// The ring's index for the request that completes next.
-    pub(crate) fn oldest_position(&self) -> u32 {
-        self.base.wrapping_add(self.oldest)
-    }
-
+    /// A copy of the transport's state for the fetched request `index`.
     pub(crate) fn copy_slot(&self, index: u32) -> Option<SendSlot> {
-        Some(self.slots.get(index)?.0.transport)
+        Some(self.slots.request(index)?.transport)
     }
 
+    /// The `wr_id` of the fetched request `index`.
     pub(crate) fn id(&self, index: u32) -> u64 {
-        (self.slots.get(index)).map_or(0, |(request, _)| request.id)
+        self.slots.request(index).map_or(0, |request| request.id)
     }
 
+    /// The arguments of the fetched request `index` that the transport does not need.
     #[inline]
     pub(crate) fn operand(&self, index: u32) -> Operand {
-        let request = self.slots.get(index);
-        request.and_then(|it| it.0.operand).unwrap_or(Operand::None)
+        let request = self.slots.request(index);
+        request
+            .and_then(|request| request.operand)
+            .unwrap_or(Operand::None)
     }
 
+    /// Whether the fetched request `index` gets a completion even if it succeeds.
     #[inline]
     pub(crate) fn is_signaled(&self, index: u32) -> bool {
-        (self.slots.get(index)).is_none_or(|(request, _)| request.signaled)
+        self.slots
+            .request(index)
+            .is_none_or(|request| request.signaled)
     }
 
-    /// The local side of a fetched request.
+    /// The scatter list or the inline data of the fetched request `index`.
     #[inline]
     pub(crate) fn data(&self, index: u32) -> Data<'_> {
-        let data = self.slots.get(index).and_then(|(request, data)| {
-            let bytes = data.get(..request.data_len.into()).or_warn()?;
-            Some(match request.is_inline {
-                true => Data::Inline(bytes),
-                false => Data::Sges(Sges::from(bytes)),
-            })
-        });
-        data.unwrap_or(Data::Inline(&[]))
+        self.slots.data(index).unwrap_or(Data::Inline(&[]))
     }
 
-    /// The request that completes next.
+    /// The index of the request that completes next.
     pub(crate) fn oldest(&self) -> u32 {
         self.oldest
     }
 
-    /// Whether request `index` is in the ring before `producer`, and has a slot.
+    /// The ring's index for the request that completes next.
+    #[inline]
+    pub(crate) fn oldest_position(&self) -> u32 {
+        self.position(self.oldest)
+    }
+
+    /// Whether request `index` has been posted, given the ring's index `producer`, and has a slot.
     #[inline]
     pub(crate) fn can_fetch(&self, index: u32, producer: u32) -> bool {
-        let [position, consumer] = [index, self.oldest].map(|index| self.base.wrapping_add(index));
-        let has_slot = (index.wrapping_sub(self.oldest) as usize) < self.slots.requests.len();
-        has_slot && (self.ring.geometry).holds(position, producer, consumer)
+        let has_slot = self.ahead_of(index) < self.slots.count();
+        let geometry = self.ring.geometry;
+        has_slot && geometry.holds(self.position(index), producer, self.oldest_position())
     }
 
-    /// How many requests the ring has from `index` on, which has not completed.
+    /// How many requests the ring holds from `index` on. That request must not have completed.
     pub(crate) fn posted_from(&self, index: u32) -> u32 {
-        let consumer = self.base.wrapping_add(self.oldest);
-        let used = self.ring.geometry.used(self.ring.producer(), consumer);
-        // A process can take requests back.
-        used.saturating_sub(index.wrapping_sub(self.oldest))
+        // This saturates because a process can move its index back.
+        self.posted().saturating_sub(self.ahead_of(index))
     }
 
-    /// As much of request `index` as `copy` holds, as it is in the ring now.
+    /// Reads request `index` as it is in the ring now, and returns the part of `copy` that it
+    /// fills.
     pub(crate) fn peek<'a>(&self, index: u32, copy: &'a mut [u8]) -> &'a [u8] {
         let len = copy.len().min(self.limits.entry_len());
         let copy = copy.get_mut(..len).unwrap_or_default();
-        self.ring.read(self.base.wrapping_add(index), copy);
+        self.ring.read(self.position(index), copy);
         copy
     }
 
@@ -216,70 +181,87 @@ impl SendQueue {
         event::Request {
             id: send::id(self.peek(index, &mut [0; size_of::<u64>()])),
             queue: event::Queue::Send,
-            slot: self.ring.geometry.wrap(self.base.wrapping_add(index)),
+            slot: self.ring.geometry.wrap(self.position(index)),
             thread: None,
         }
     }
 
-    /// Whether another request follows `index`, or less than half of the depth is in use.
-    #[inline]
-    fn can_wait_for_ack(&self, index: u32) -> bool {
-        let used =
-            (self.ring.geometry).used(self.ring.producer(), self.base.wrapping_add(self.oldest));
-        used < self.most_slots / 2 || used > index.wrapping_sub(self.oldest).plus(1)
-    }
-
-    /// Copies request `index` out of the ring, once [`Self::can_fetch`] has said yes.
+    /// Copies request `index` from the ring to its slot. [`Self::can_fetch`] must have allowed
+    /// that.
     #[inline]
     pub(crate) fn fetch(&mut self, index: u32) -> Result<Request, Fault> {
-        let mut copy = [0; LONGEST_ENTRY];
-        let copy = copy.get_mut(..self.limits.entry_len()).or_warn();
-        let (copy, (fetched, room)) =
-            (copy.zip(self.slots.get_mut(index))).ok_or(Fault::new(Reason::Malformed, index))?;
-        self.ring.read(self.base.wrapping_add(index), copy);
-        // A malformed request has nothing more to tell.
-        *fetched = Fetched::default();
-        fetched.id = send::id(copy);
-        let (mut wqe, data) = SendWqe::decode(copy, &self.limits)?;
-        let (bytes, is_inline) = match data {
-            Data::Sges(sges) => (sges.as_bytes(), false),
-            Data::Inline(bytes) => (bytes, true),
+        let mut buffer = [0; LONGEST_ENTRY];
+        let Some(copy) = buffer.get_mut(..self.limits.entry_len()).or_warn() else {
+            return Err(Fault::new(Reason::Malformed, index));
         };
-        let signaled = wqe.signaled || self.signal_all;
-        *fetched = Fetched {
-            operand: Some(wqe.operand),
-            len: wqe.request.len,
-            opcode: completion::send_opcode(&wqe.request.opcode) as u8,
-            flags: completion::send_flags(&wqe.request.opcode) as u8,
-            signaled,
-            is_inline,
-            data_len: Target::from(room).copy_from(bytes.into()) as u16,
-            id: wqe.id,
-            transport: SendSlot::default(),
+        self.ring.read(self.position(index), copy);
+        let (mut wqe, data) = match SendWqe::decode(copy, &self.limits) {
+            Ok(decoded) => decoded,
+            Err(fault) => {
+                self.slots.store_malformed(index, send::id(copy));
+                return Err(fault);
+            }
         };
-        wqe.request.ack_optional = !signaled && self.can_wait_for_ack(index);
+        wqe.signaled |= self.signal_all;
+        self.slots.store(index, &wqe, data);
+        wqe.request.ack_optional = !wqe.signaled && self.can_wait_for_ack(index);
         Ok(wqe.request)
     }
 
-    /// Frees the oldest request's slot, and returns its completion and whether that is wanted.
+    /// Ends the oldest request of QP `qp` with `status`, and frees its slot.
     #[inline]
-    pub(crate) fn complete(&mut self, qp: Qpn, status: Status) -> Option<(Completion, bool)> {
-        let (request, _) = self.slots.get(self.oldest)?;
-        let mut completion = Completion::bare(request.id, qp, request.opcode.into(), status);
+    pub(crate) fn retire(&mut self, qp: Qpn, status: Status) -> Option<RetiredSend> {
+        let request = self.slots.request(self.oldest)?;
+        let opcode = request.completion_opcode.into();
+        let mut completion = Completion::bare(request.id, qp, opcode, status);
         if status == Status::Success {
-            (completion.len, completion.flags) = (request.len, request.flags.into());
+            completion.len = request.len;
+            completion.flags = request.completion_flags.into();
         }
+        let is_reported = request.signaled || status != Status::Success;
         self.oldest = self.oldest.wrapping_add(1);
-        let is_wanted = request.signaled || status != Status::Success;
-        if is_wanted || !self.keeps_unsignaled {
-            self.ring.set_consumer(self.base.wrapping_add(self.oldest));
+        if is_reported || !self.keeps_unsignaled {
+            self.ring.set_consumer(self.oldest_position());
         }
-        Some((completion, is_wanted))
+        Some(RetiredSend {
+            completion,
+            is_reported,
+        })
     }
 
     /// Forgets all that is posted, and starts again from request 0.
     pub(crate) fn discard(&mut self) {
-        (self.base, self.oldest) = (self.ring.producer(), 0);
+        self.base = self.ring.producer();
+        self.oldest = 0;
         self.ring.set_consumer(self.base);
+    }
+
+    /// Whether the unsignaled request `index` can do without an ACK of its own.
+    ///
+    /// It can if the queue is less than half full, so that nobody is waiting for its slot. It also
+    /// can if another request follows it, because an ACK for that one covers it too.
+    #[inline]
+    fn can_wait_for_ack(&self, index: u32) -> bool {
+        let posted = self.posted();
+        posted < self.most_slots / 2 || posted > self.ahead_of(index).plus(1)
+    }
+
+    /// The ring's index for request `index`.
+    #[inline]
+    fn position(&self, index: u32) -> u32 {
+        self.base.wrapping_add(index)
+    }
+
+    /// How many requests that have not completed come before request `index`.
+    #[inline]
+    fn ahead_of(&self, index: u32) -> u32 {
+        index.wrapping_sub(self.oldest)
+    }
+
+    /// How many requests have been posted and have not completed.
+    #[inline]
+    fn posted(&self) -> u32 {
+        let producer = self.ring.producer();
+        self.ring.geometry.used(producer, self.oldest_position())
     }
 }

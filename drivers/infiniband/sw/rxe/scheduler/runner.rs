@@ -206,11 +206,13 @@ impl<'a> Runner<'a> {
                 packets: owned.engine.backlog.packets(&task.inbox),
                 arrival: arrival.as_ref().map_or(0, Batch::bytes),
                 partial: match preview {
-                    Some((_, true)) => count,
+                    Some(preview) if preview.is_partial => count,
                     _ => 0,
                 },
-                is_in_sequence: preview
-                    .is_some_and(|(psn, _)| replace(&mut owned.next_psn, psn.plus(count)) == psn),
+                is_in_sequence: preview.is_some_and(|preview| {
+                    let psn = preview.first_psn;
+                    replace(&mut owned.next_psn, psn.plus(count)) == psn
+                }),
                 left: left.unwrap_or_default(),
                 flight: owned.engine.transport.flight(now),
                 is_stream: owned.stream.is_flowing(now),

@@ -29,7 +29,7 @@ impl Upper for Scheduler {
 
     fn receive_multicast(&self, batch: RxBatch, rcu: &rcu::Guard) {
         let members = self.groups.members(batch.destination());
-        if members.iter().next().is_none() {
+        if members.is_empty() {
             self.device.counters.add(Count::NoQp, batch.packets());
         }
         (members.iter()).for_each(|qpn| self.receive(qpn, batch.clone(), rcu));

@@ -3,8 +3,8 @@
 //! The driver's side of a ring against a process that keeps to the user ABI, in every interleaving
 //! and under a weak memory model.
 //!
-//! A "twin" is the driver's own file with one ordering made relaxed. Each twin must fail, which shows
-//! that the model would notice a missing barrier.
+//! A "twin" is the driver's own file with one ordering made relaxed. Each twin must fail, which
+//! shows that the model would notice a missing barrier.
 
 #![allow(clippy::duplicate_mod, reason = "each twin is the same file")]
 

@@ -29,8 +29,8 @@ impl Tally {
     }
 }
 
-/// The packet at `place`, if it parses and has the right ICRC for an IP id that is `id_offset` above
-/// the first packet's.
+/// The packet at `place`, if it parses and has the right ICRC for an IP id that is `id_offset`
+/// above the first packet's.
 fn good_packet(sent: &SentBatch, place: usize, id_offset: u16) -> Option<Parsed> {
     let packet = &sent.packets[place];
     let parsed = Headers::parse(packet, packet.len()).ok()?;
@@ -48,7 +48,8 @@ fn check_peeked(sent: &SentBatch, first_place: usize, peeked: Peeked) -> Vec<u8>
     let mut payloads = Vec::new();
     for later in 0..peeked.count {
         let place = first_place + later as usize;
-        // Receive offload does not say whether the ids were consecutive or equal, so either will do.
+        // Receive offload does not say whether the ids were consecutive or equal, so either will
+        // do.
         let parsed = good_packet(sent, place, place as u16)
             .or_else(|| good_packet(sent, place, 0))
             .expect("a bad packet got through");

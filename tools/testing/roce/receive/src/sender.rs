@@ -199,8 +199,8 @@ impl SentBatch {
         headers
     }
 
-    /// The ICRC that `packet` should end with (annex A17.3.3), if it is long enough to have one. Its
-    /// IP id is `id_offset` above the first packet's.
+    /// The ICRC that `packet` should end with (annex A17.3.3), if it is long enough to have one.
+    /// Its IP id is `id_offset` above the first packet's.
     pub(crate) fn icrc(
         &self,
         packet: &[u8],

@@ -8,7 +8,8 @@ use super::{flag, offset, rkey_offset, Limits, Operand, SendWqe, ATOMIC_WRITE_LE
 use roce::{Atomic, Fault, ImmOrInv, Reason, WrOpcode};
 
 impl SendWqe {
-    /// Writes the request with the scatter list `sges`, and returns how many bytes of `slot` it takes.
+    /// Writes the request with the scatter list `sges`, and returns how many bytes of `slot` it
+    /// takes.
     pub(crate) fn encode(
         &self,
         sges: impl IntoIterator<Item = Sge>,
@@ -27,7 +28,8 @@ impl SendWqe {
         Ok(data_len.saturating_add(offset::DATA))
     }
 
-    /// Writes the request as an inline one, and returns the room that the caller fills with its data.
+    /// Writes the request as an inline one, and returns the room that the caller fills with its
+    /// data.
     ///
     /// That room has the request's length, starts at [`offset::DATA`] and ends the entry.
     pub(crate) fn encode_inline<'a>(

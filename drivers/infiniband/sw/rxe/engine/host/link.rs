@@ -5,6 +5,7 @@
 use super::QpHost;
 use crate::link::AddressHandle;
 use crate::memory::Origin;
+use crate::net::TxPackets;
 use crate::queues::QpQueues;
 use kernel::sync::Arc;
 use roce::invariant::OrWarn;
@@ -18,7 +19,7 @@ pub(crate) fn origin(queues: &QpQueues, source: Source) -> Origin<'_> {
         Source::None => Origin::Inline(&[]),
         Source::Remote(first) => Origin::Remote(first),
         Source::Request { index, offset, .. } => {
-            let buffers = queues.buffers(Some(index));
+            let buffers = queues.send_buffers(index);
             Origin::of(queues.sends.data(index), buffers, offset)
         }
     }
@@ -54,13 +55,17 @@ impl QpHost<'_> {
         let Some(destination) = named.or(self.link.peer.as_ref()).or_warn() else {
             return Ok(());
         };
-        let len = source.payload_len();
-        self.trace_sent(headers, len, count);
+        let packets = TxPackets {
+            headers,
+            payload_len: source.payload_len(),
+            count,
+        };
+        self.trace_sent(packets);
         let origin = origin(&self.resources.queues, source);
         let payload = self.resources.memory.gather(origin);
         let local_qps = &mut *self.step.local_qps;
         self.transmitter
-            .transmit(destination, headers, (len, count), payload, local_qps)
+            .transmit(destination, packets, payload, local_qps)
     }
 }
 

@@ -23,13 +23,13 @@ impl QpHost<'_> {
         match sink {
             Sink::Receive { offset } => {
                 let sges = queues.receive_sges()?.range(offset, len);
-                memory.scatter(queues.receives.pd, queues.buffers(None), sges, fill)
+                memory.scatter(queues.receives.pd, queues.receive_buffers(), sges, fill)
             }
             Sink::Request { index, offset } => {
                 let Data::Sges(sges) = queues.sends.data(index) else {
                     return Err(Fault::new(Reason::Malformed, len));
                 };
-                let buffers = queues.buffers(Some(index));
+                let buffers = queues.send_buffers(index);
                 memory.scatter(memory.pd(), buffers, sges.range(offset, len), fill)
             }
             Sink::Remote {

@@ -6,6 +6,7 @@ use super::QpHost;
 use crate::abi::completion::Completion;
 use crate::counters::Count;
 use crate::link::Batch;
+use crate::queues::CqEntry;
 use crate::trace;
 use rdma::verbs::cq::Sender;
 use roce::{Fault, Packet, Queues, Received, Request, SendSlot, Status};
@@ -30,30 +31,17 @@ impl QpHost<'_> {
         Ok(request)
     }
 
-    #[inline]
-    fn trace(&self, completion: &Completion) {
-        trace::completion(
-            &self.device.handle,
-            completion.qp.get(),
-            completion.opcode,
-            completion.status as u32,
-            completion.len,
-            completion.id,
-        );
-    }
-
     /// The VLAN of the GID that a datagram came to. Only kernel consumers' completions have one.
     fn vlan_id(&self, datagram: &Batch<'_>) -> Option<u16> {
         let is_kernel = self.step.inbox.context.is_none();
         let port = self.device.port().ok().filter(|_| is_kernel)?;
-        port.vlan_id(datagram.interface(), datagram.addresses().1)
+        port.vlan_id(datagram.interface(), datagram.destination())
     }
 
     #[inline]
-    fn push_receive(&mut self, completion: Completion, sender: Option<Sender>, solicited: bool) {
-        self.trace(&completion);
-        let queues = &mut self.resources.queues;
-        if !queues.complete_receive(completion, sender, solicited) {
+    fn push_receive(&mut self, entry: &CqEntry) {
+        trace::completion(&self.device.handle, &entry.completion);
+        if self.resources.queues.complete_receive(entry).is_err() {
             self.counters.add(Count::CqOverrun, 1);
         }
     }
@@ -75,11 +63,11 @@ impl<'a> Queues for QpHost<'a> {
 
     fn complete_send(&mut self, _oldest: u32, status: Status) {
         let sends = &mut self.resources.queues.sends;
-        let Some((completion, is_wanted)) = sends.complete(self.link.qpn, status) else {
+        let Some(retired) = sends.retire(self.link.qpn, status) else {
             return;
         };
-        self.trace(&completion);
-        if !self.resources.queues.complete_send(completion, is_wanted) {
+        trace::completion(&self.device.handle, &retired.completion);
+        if self.resources.queues.complete_send(retired).is_err() {
             self.counters.add(Count::CqOverrun, 1);
         }
     }
@@ -96,19 +84,23 @@ impl<'a> Queues for QpHost<'a> {
     fn complete_receive(&mut self, received: &Received, last: &Packet<Batch<'a>>) {
         let sender = self.link.is_datagram().then(|| Sender {
             qpn: received.source.get(),
-            is_ipv4: last.payload.addresses().0.to_ipv4_mapped().is_some(),
+            is_ipv4: last.payload.source().to_ipv4_mapped().is_some(),
             vlan: self.vlan_id(&last.payload),
         });
         let id = self.resources.queues.receive_id();
         let completion = Completion::received(id, self.link.qpn, received);
         self.resources.clocks.received = self.step.now;
-        self.push_receive(completion, sender, received.solicited);
+        self.push_receive(&CqEntry {
+            completion,
+            sender,
+            solicited: received.solicited,
+        });
     }
 
     fn fail_receive(&mut self, status: Status) {
         let id = self.resources.queues.receive_id();
         let completion = Completion::failed_receive(id, self.link.qpn, status);
         self.resources.clocks.received = self.step.now;
-        self.push_receive(completion, None, false);
+        self.push_receive(&CqEntry::new(completion));
     }
 }

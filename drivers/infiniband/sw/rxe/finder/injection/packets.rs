@@ -10,7 +10,7 @@ use crate::counters::Count;
 use crate::engine::origin;
 use crate::link::Batch;
 use crate::memory::Origin;
-use crate::net;
+use crate::net::{self, TxPackets};
 use kernel::prelude::*;
 use rdma::span::Target;
 use roce::invariant::Exact;
@@ -234,8 +234,12 @@ impl<'a> FinderHost<'_, 'a> {
         let Some(to) = named.or(base.link.peer.as_ref()) else {
             return;
         };
-        let len = copy.payload.len() as u32;
-        base.trace_sent(&copy.headers, len, 1);
+        let packet = TxPackets {
+            headers: &copy.headers,
+            payload_len: copy.payload.len() as u32,
+            count: 1,
+        };
+        base.trace_sent(packet);
         if fate == Some(Fate::Corrupt) {
             return base
                 .transmitter
@@ -244,9 +248,7 @@ impl<'a> FinderHost<'_, 'a> {
         let payload = base.resources.memory.gather(Origin::Inline(&copy.payload));
         let local_qps = &mut *base.step.local_qps;
         // Only a want of memory can stop it, which is a loss.
-        let _ = base
-            .transmitter
-            .transmit(to, &copy.headers, (len, 1), payload, local_qps);
+        let _ = base.transmitter.transmit(to, packet, payload, local_qps);
     }
 
     /// Sends a packet that has been held back, unless the link is down by now.

@@ -99,8 +99,10 @@ fn queues(init: &mut Init<'_, Rxe>, qpn: u32, strict: Setting) -> Result<QpQueue
     let send_cq = CqProducer::new(init.send_cq.queue.clone(), qpn)?;
     let receive_cq = CqProducer::new(init.receive_cq.queue.clone(), qpn)?;
     QpQueues::new(
-        (sends, send_cq),
-        (receives, receive_cq),
+        sends,
+        send_cq,
+        receives,
+        receive_cq,
         init.outstanding.take(),
     )
 }

@@ -36,7 +36,7 @@ pub(super) fn completions() {
     check(SharedBuffer::poll_all, |ring| {
         let mut producer = 0;
         for entry in 1..=ENTRIES {
-            while !ring.push(&mut producer, entry.into()) {
+            while ring.push(&mut producer, entry.into()).is_err() {
                 yield_now();
             }
         }

@@ -1,0 +1,64 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A completion on its way into a queue, and the two forms that it takes there.
+
+use crate::abi::completion::{Completion, IpVersion, ENTRY_LEN};
+use crate::device::PORT;
+use rdma::verbs::cq::{self, Sender};
+use roce::invariant::OrWarn;
+use roce::Status;
+
+/// A completion, with what is known of the message if it is for a receive.
+#[derive(Clone, Copy)]
+pub(crate) struct CqEntry {
+    pub(crate) completion: Completion,
+    /// Where a received datagram came from.
+    pub(crate) sender: Option<Sender>,
+    /// The received message had the solicited event bit.
+    pub(crate) solicited: bool,
+}
+
+impl CqEntry {
+    /// The entry for a completion that reports no received message.
+    #[inline]
+    pub(crate) fn new(completion: Completion) -> Self {
+        Self {
+            completion,
+            sender: None,
+            solicited: false,
+        }
+    }
+
+    /// Whether this notifies a consumer that has asked for solicited completions only.
+    #[inline]
+    pub(super) fn counts_as_solicited(&self) -> bool {
+        self.solicited || self.completion.status != Status::Success
+    }
+
+    /// The form for a process's ring.
+    #[inline]
+    pub(super) fn for_process(&self) -> [u8; ENTRY_LEN] {
+        let ip_version = match self.sender {
+            Some(sender) if sender.is_ipv4 => Some(IpVersion::V4),
+            Some(_) => Some(IpVersion::V6),
+            None => None,
+        };
+        self.completion.encode(ip_version)
+    }
+
+    /// The form for a kernel consumer.
+    pub(crate) fn for_kernel(&self) -> cq::Completion {
+        let completion = &self.completion;
+        let status = (completion.status as u32).try_into().or_warn();
+        let opcode = completion.opcode.try_into().or_warn();
+        cq::Completion {
+            status: status.unwrap_or(cq::Status::Fatal),
+            opcode: opcode.unwrap_or(cq::Opcode::Send),
+            flags: completion.flags.into(),
+            length: completion.len,
+            imm_or_rkey: completion.ex,
+            port: PORT,
+            sender: self.sender,
+        }
+    }
+}
