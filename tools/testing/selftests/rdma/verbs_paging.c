@@ -231,6 +231,8 @@ TEST(prefetch_brings_pages_in)
 {
 	struct ibv_mr *mr = new_region(host_a()->pd, 16 * PAGE, PAGED_ACCESS);
 
+	/* One fault would bring all of a large folio. A kernel that has none refuses this. */
+	madvise(mr->addr, mr->length, MADV_NOHUGEPAGE);
 	CHECK_EQ(prefetch(mr, 0, 4 * PAGE, IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE,
 			  IBV_ADVISE_MR_FLAG_FLUSH), 0);
 	CHECK_EQ(resident_pages(mr->addr, 4 * PAGE), 4);
