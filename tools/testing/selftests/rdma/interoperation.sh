@@ -12,7 +12,7 @@
 source "$(dirname "$0")/lib.sh"
 
 # What each survives as requester when packets are lost. The C requester's
-# fault is described in Documentation/features.rst.
+# fault is described in Documentation/known-problems.rst.
 declare -A UNDER_LOSS=(
 	[a]=all
 	[b]="send,send_imm,write,write_imm,read,send_inv,cmp_swap,fetch_add"

@@ -31,9 +31,8 @@ needs_core() {
 	[[ " ${LACKING:-} " != *" $1 "* ]] || skip "$2"
 }
 
-# reserve_huge_pages COUNT: User-Mode Linux has none, and the cases that need them skip.
+# reserve_huge_pages COUNT: for as long as the test runs.
 reserve_huge_pages() {
-	[[ ${KERNEL:-stock} != native ]] || return 0
 	sysctl -qw "vm.nr_hugepages=$1"
 	defer sysctl -qw vm.nr_hugepages=0
 }

@@ -58,17 +58,22 @@ static void check_only_first_is_reached(struct host *from, enum ibv_qp_type type
 	CHECK_EQ(side_state(p.b), IBV_QPS_RTS);
 }
 
+/* A datagram QP belongs to the namespace in which it is made. */
+static struct side *datagram_side(struct host *host)
+{
+	host_enter(host);
+	return side_create(host, OPTIONS(.type = IBV_QPT_UD));
+}
+
 static void check_only_first_gets_datagrams(struct host *from)
 {
-	struct options options = OPTIONS(.type = IBV_QPT_UD);
 	struct host *second = tenant("RDMA_SECOND");
 	long long dropped = host_counter(second, "wrong_address_drop");
-	struct pair p = pair_join(side_create(from, options),
-				  side_create(tenant("RDMA_FIRST"), options));
+	struct pair p = pair_join(datagram_side(from), datagram_side(tenant("RDMA_FIRST")));
 
 	exchange(p.a, p.b, LENGTH);
 
-	p = pair_join(side_create(from, options), side_create(second, options));
+	p = pair_join(datagram_side(from), datagram_side(second));
 	RECEIVE(p.b, .length = GRH_SIZE + LENGTH);
 	RUN(p.a, SUCCESS, SEND, .length = LENGTH);
 	WAIT_FOR(host_counter(second, "wrong_address_drop") > dropped);

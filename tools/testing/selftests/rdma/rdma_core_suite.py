@@ -31,8 +31,6 @@ SKIPS = {
     r"test_shared_pd": "no importing in rdma-core's rxe provider",
     r"test_tag_matching": "no tag matching",
 }
-if not Path("/proc/sys/vm/nr_hugepages").exists():
-    SKIPS["_huge_"] = "this kernel has no huge pages"
 # The case that may fail in strict mode. known_mistakes says why.
 RACY = "tests.test_cq.CQTest.test_resize_cq" if os.environ.get("STRICT") else None
 

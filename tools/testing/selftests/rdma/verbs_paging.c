@@ -214,8 +214,6 @@ TEST(huge_pages)
 	uint8_t *huge = mmap(NULL, 4 * MIB, PROT_READ | PROT_WRITE,
 			     MAP_PRIVATE | MAP_ANONYMOUS | MAP_HUGETLB, -1, 0);
 
-	if (access("/proc/sys/vm/nr_hugepages", F_OK))
-		SKIP(return, "this kernel has no huge pages");
 	CHECK(huge != MAP_FAILED);
 	side_use_region(p.b, ibv_reg_mr(host_b()->pd, huge, 4 * MIB,
 					PAGED_ACCESS | IBV_ACCESS_HUGETLB), p.a);
