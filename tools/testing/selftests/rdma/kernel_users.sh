@@ -95,21 +95,61 @@ nvme_with() {
 	nvme_over_fabrics
 }
 
-nfs() {
+# nfs_export NFSD-OPTION...: serves /tmp/export to both hosts.
+nfs_export() {
 	needs nfsd rpcrdma
 	mount --mkdir -t tmpfs tmpfs /tmp/export
 	defer umount /tmp/export
 	mount -t nfsd nfsd /proc/fs/nfsd
 	defer umount /proc/fs/nfsd
-	exportfs -o rw,insecure,no_root_squash,fsid=0 "${IP4[a]}:/tmp/export"
+	exportfs -o rw,insecure,no_root_squash,fsid=0 "${IP4[a]}:/tmp/export" \
+		"${IP4[b]}:/tmp/export"
 	defer exportfs -uaf
 	spawn init rpc.mountd --foreground --no-nfs-version 3
-	rpc.nfsd --no-nfs-version 3 --rdma=20049 --grace-time 10 --lease-time 10 2
+	rpc.nfsd --no-nfs-version 3 --grace-time 10 --lease-time 10 "$@" 2
 	defer rpc.nfsd 0
+}
+
+nfs() {
+	nfs_export --rdma=20049
 	truncate -s "$BYTES" /tmp/export/file
 	mount --mkdir -t nfs4 -o rdma,port=20049 "${IP4[b]}:/" /tmp/import
 	defer umount /tmp/import
 	check_storage /tmp/import/file /tmp/export/file
+}
+
+# write_through_peer: one WRITE call, and then a call that opens no memory.
+write_through_peer() {
+	head -c 4096 /dev/urandom >/tmp/data
+	dd if=/tmp/data of=/tmp/import/file bs=4096 oflag=direct conv=notrunc status=none
+	stat -f /tmp/import >/dev/null
+	cmp /tmp/data /tmp/export/file
+}
+
+# Of the kernel's consumers, the NFS client opens its pages with the fewest rights.
+fast_registration_rights() {
+	# In this version the server makes no calls on the client's connection.
+	nfs_export --nfs-version 4.0
+	: >/tmp/export/file
+	echo "a short file" >/tmp/export/short
+	spawn init nfs_peer "${IP4[b]}" >/tmp/peer
+	wait_for grep -q listening /tmp/peer
+	mount --mkdir -t nfs4 -o vers=4.0,rdma,port=20049,soft,timeo=300 "${IP4[b]}:/" /tmp/import
+	defer umount -f /tmp/import
+
+	write_through_peer
+	grep "refused a WRITE without the right" /tmp/peer
+	dd if=/tmp/import/short bs=4096 count=1 iflag=direct status=none | cmp /tmp/export/short
+	grep "refused a READ without the right" /tmp/peer
+	write_through_peer
+	grep "refused a READ after the consumer's invalidation" /tmp/peer
+	write_through_peer
+	grep "refused a READ after the peer's invalidation" /tmp/peer
+}
+
+# The core takes this number for an index.
+gsi_number() {
+	prints "lqpn 1 type GSI" rdma resource show qp link "${DEV[a]}/1"
 }
 
 # add_lun PORTAL-GROUP: offers the disk through the kernel's SCSI target.
@@ -202,12 +242,14 @@ table ip wire {
 RULES
 defer nft delete table wire
 
+test_case "the management QP has number 1" gsi_number
 test_case "RTRS and RNBD, always_invalidate on" on_the_wire rnbd Y
 test_case "RTRS and RNBD, always_invalidate off" on_the_wire rnbd N
 test_case "NVMe over Fabrics" on_the_wire nvme_over_fabrics
 test_case "NVMe over Fabrics with a global rkey" on_the_wire nvme_with nvme_rdma register_always N
 test_case "NVMe over Fabrics with shared receive queues" on_the_wire nvme_with nvmet_rdma use_srq Y
 test_case "NFS over RDMA" on_the_wire nfs
+test_case "a peer gets only the rights of a fast registration, until its end" fast_registration_rights
 test_case SRP on_the_wire srp
 test_case iSER on_the_wire iser
 test_case RDS on_the_wire reliable_datagrams
