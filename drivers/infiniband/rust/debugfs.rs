@@ -26,6 +26,7 @@ unsafe impl<T: Send> Send for File<T> {}
 // SAFETY: There is nothing to do with a shared reference.
 unsafe impl<T> Sync for File<T> {}
 
+/// Formats a [`Writer`].
 struct Shown<'a, T>(&'a T);
 
 impl<T: Writer> fmt::Display for Shown<'_, T> {
@@ -53,13 +54,14 @@ impl<T: Reader + Writer + Sync + 'static> File<T> {
             folder: null_mut(),
             data: KBox::new(data, GFP_KERNEL)?,
         };
-        let (name, data) = (name.as_char_ptr(), (&raw const *file.data).cast_mut());
+        let name = name.as_char_ptr();
+        let data = (&raw const *file.data).cast_mut().cast::<c_void>();
         #[cfg(CONFIG_DEBUG_FS)]
         // SAFETY: The names are copied, an error may stand for a folder, and the operations are
         // for a `T`, which stays in its box until `drop` has removed the file.
         unsafe {
             file.folder = bindings::debugfs_create_dir(folder.as_char_ptr(), null_mut());
-            let (folder, data) = (file.folder, data.cast());
+            let folder = file.folder;
             bindings::debugfs_create_file_full(name, 0o600, folder, data, null_mut(), operations);
         }
         Ok(file)
@@ -77,8 +79,10 @@ impl<T: Reader + Writer + Sync + 'static> File<T> {
     ///
     /// Only for a file that [`Self::open`] has opened, while debugfs keeps it from being removed.
     unsafe extern "C" fn show(text: *mut bindings::seq_file, _: *mut c_void) -> c_int {
-        // SAFETY: The caller holds the sequence's lock, and the `T` outlives the file.
-        let (data, text) = unsafe { (&*(*text).private.cast::<T>(), SeqFile::from_raw(text)) };
+        // SAFETY: `open` has put the address of the `T` there, which outlives the file.
+        let data = unsafe { &*(*text).private.cast::<T>() };
+        // SAFETY: The caller holds the sequence's lock.
+        let text = unsafe { SeqFile::from_raw(text) };
         seq_print!(text, "{}", Shown(data));
         0
     }
@@ -98,17 +102,20 @@ impl<T: Reader + Writer + Sync + 'static> File<T> {
             &*(*text).private.cast::<T>()
         };
         let mut bytes = UserSlice::new(UserPtr::from_ptr(bytes.cast_mut().cast()), len).reader();
-        let taken = data.read_from_slice(&mut bytes);
-        taken.map_or_else(|error| error.to_errno() as isize, |()| len as isize)
+        match data.read_from_slice(&mut bytes) {
+            Ok(()) => len as isize,
+            Err(error) => error.to_errno() as isize,
+        }
     }
 }
 
 impl<T> Drop for File<T> {
     fn drop(&mut self) {
         #[cfg(CONFIG_DEBUG_FS)]
-        // SAFETY: By the invariant. This waits for reads and writes, and later ones fail.
+        // SAFETY: The folder is ours by the type invariant. This waits for running reads and
+        // writes, and makes later ones fail, so `data` can be freed next.
         unsafe {
-            bindings::debugfs_remove(self.folder)
-        };
+            bindings::debugfs_remove(self.folder);
+        }
     }
 }

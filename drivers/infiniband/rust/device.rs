@@ -8,15 +8,47 @@ mod sysfs;
 
 pub use handle::{Event, Handle, Name};
 pub use link::LinkType;
+pub use sysfs::{Attribute, Show, Store};
 
+use crate::memory::fast::FastRegions;
 use crate::verbs::provider::{Data, Device};
 use crate::verbs::{counter::Operations as _, qp::Operations as _, Provider, Upcall, Vtable};
 use crate::{net::NetDevice, sys};
-use core::{fmt, marker::PhantomData, ptr::null_mut};
+use core::ptr::null_mut;
 use kernel::sync::{atomic::Atomic, atomic::AtomicFlag, Arc};
 use kernel::{error::to_result, prelude::*, types::ScopeGuard};
 
 /// A provider whose devices are added by `rdma link add`.
+///
+/// # Examples
+///
+/// ```
+/// use core::fmt::Write;
+/// use kernel::{prelude::*, sync::Arc};
+/// use rdma::device::{Attribute, Driver, LinkType, NewDevice};
+///
+/// /// In the module's `init`. Dropping the result removes all devices.
+/// fn load<P: Driver>(shared: Arc<P::Shared>) -> Result<LinkType<P>> {
+///     LinkType::register(shared)
+/// }
+///
+/// /// At the end of `Driver::add_link`: a device with one port.
+/// fn add<P: Driver>(new: NewDevice<'_, P>, provider: Arc<P>, guid: u64) -> Result {
+///     let netdev = new.netdev;
+///     new.register(provider, guid, &[netdev])
+/// }
+///
+/// struct Device {
+///     speed: u32,
+/// }
+///
+/// fn show_speed(device: &Device, page: &mut dyn Write) -> Result {
+///     Ok(writeln!(page, "{}", device.speed)?)
+/// }
+///
+/// /// For `Driver::ATTRIBUTES`.
+/// const ATTRIBUTES: &[Attribute<Device>] = &[Attribute::read_only(c"speed", show_speed)];
+/// ```
 pub trait Driver: Provider {
     /// The `type` of that command.
     const LINK_TYPE: &'static CStr;
@@ -26,41 +58,38 @@ pub trait Driver: Provider {
     const USER_ABI: u32;
     /// The first value of sysfs's `node_desc`.
     const DESCRIPTION: &'static CStr;
-    /// The name of a file in each device's folder in sysfs, for root alone.
-    const SETTING: &'static CStr;
+    /// The driver's own files in each device's folder in sysfs.
+    const ATTRIBUTES: &'static [Attribute<Self>];
 
     /// What all of the driver's devices share.
     type Shared: Send + Sync;
 
-    /// Serves the command, by way of [`NewDevice::register`]. May sleep.
+    /// Serves `rdma link add`, by way of [`NewDevice::register`]. May sleep.
     fn add_link(shared: &Arc<Self::Shared>, device: NewDevice<'_, Self>) -> Result;
-
-    /// Writes the text of [`Self::SETTING`], which must be less than a page. May sleep.
-    fn show_setting(&self, page: &mut dyn fmt::Write) -> fmt::Result;
-
-    /// Takes what is written to it. May sleep.
-    fn store_setting(&self, text: &[u8]) -> Result;
 }
 
 /// A device that `rdma link add` has asked for.
-pub struct NewDevice<'a, P> {
+pub struct NewDevice<'a, P: 'static> {
     /// The name asked for.
     pub name: &'a CStr,
     /// The network device asked for.
     pub netdev: &'a NetDevice,
     handle: Handle,
-    _driver: PhantomData<P>,
+    attributes: &'a sysfs::Group<P>,
 }
 
 impl<'a, P: Driver> NewDevice<'a, P> {
-    fn new(name: &'a CStr, netdev: &'a NetDevice) -> Result<Self> {
-        let device = Upcall::new(kernel::static_lock_class!())?;
-        let unregister = Arc::new(AtomicFlag::new(false), GFP_KERNEL)?;
+    /// `attributes` must outlive the device.
+    fn new(name: &'a CStr, netdev: &'a NetDevice, attributes: &'a sysfs::Group<P>) -> Result<Self> {
+        let handle = Handle {
+            device: Upcall::new(kernel::static_lock_class!())?,
+            must_unregister: Arc::new(AtomicFlag::new(false), GFP_KERNEL)?,
+        };
         Ok(Self {
             name,
             netdev,
-            handle: Handle { device, unregister },
-            _driver: PhantomData,
+            handle,
+            attributes,
         })
     }
 
@@ -75,26 +104,24 @@ impl<'a, P: Driver> NewDevice<'a, P> {
     /// [`Provider::destroy`] is called once in any case: on failure, before this returns.
     pub fn register(self, provider: Arc<P>, guid: u64, ports: &[&NetDevice]) -> Result {
         let provider = ScopeGuard::new_with_data(provider, |provider| provider.destroy());
-        let mut counter_names = KVec::new();
-        for name in P::Counters::names() {
-            let (name, flags, priv_) = (name.as_char_ptr(), 0, core::ptr::null());
-            counter_names.push(sys::rdma_stat_desc { name, flags, priv_ }, GFP_KERNEL)?;
-        }
+        let counter_names = Self::counter_names()?;
+        let fast_regions = FastRegions::new()?;
         // SAFETY: The network device is held, and with it its namespace.
         let net = unsafe { sys::rs_ib_netdev_net(self.netdev.as_raw()) };
         // SAFETY: The size is at least that of an `ib_device`.
         let device = unsafe { sys::rs_ib_alloc_device(Device::<P>::SIZE, net) };
         // SAFETY: It is null, or a new device that nothing else knows.
         let new = unsafe { device.as_mut() }.ok_or(ENOMEM)?;
-        Self::describe(new, guid, ports.len() as u32);
-        let (provider, upcall) = (provider.dismiss(), self.handle.device.clone());
+        self.describe(new, guid, ports.len() as u32);
         let data = Data {
-            provider,
+            provider: provider.dismiss(),
             counter_names,
             system_image_guid: Atomic::new(guid),
-            upcall,
+            fast_regions,
+            upcall: self.handle.device.clone(),
         };
-        // SAFETY: We allocated this size. `dealloc_driver` takes the data back, and revokes.
+        // SAFETY: We allocated this size. `dealloc_driver` takes the data back, and revokes the
+        // upcall.
         unsafe { Device::<P>::fill(device, data).upcall.enable(device) };
         // SAFETY: The device is ours until its registration has succeeded.
         let allocation = ScopeGuard::new(|| unsafe { sys::ib_dealloc_device(device) });
@@ -109,23 +136,41 @@ impl<'a, P: Driver> NewDevice<'a, P> {
         Ok(())
     }
 
-    fn describe(device: &mut sys::ib_device, guid: u64, ports: u32) {
-        let description = device.node_desc.iter_mut().zip(P::DESCRIPTION.to_bytes());
-        description.for_each(|(to, from)| *to = *from);
+    fn counter_names() -> Result<KVec<sys::rdma_stat_desc>> {
+        let mut names = KVec::new();
+        for name in P::Counters::names() {
+            let description = sys::rdma_stat_desc {
+                name: name.as_char_ptr(),
+                flags: 0,
+                priv_: core::ptr::null(),
+            };
+            names.push(description, GFP_KERNEL)?;
+        }
+        Ok(names)
+    }
+
+    /// Sets all that the core must know of a zeroed `device` before its registration.
+    fn describe(&self, device: &mut sys::ib_device, guid: u64, ports: u32) {
+        for (to, from) in device.node_desc.iter_mut().zip(P::DESCRIPTION.to_bytes()) {
+            *to = *from;
+        }
         device.node_type = sys::RDMA_NODE_IB_CA as u8;
-        (device.node_guid, device.phys_port_cnt) = (guid, ports);
+        device.node_guid = guid;
+        device.phys_port_cnt = ports;
         device.num_comp_vectors = kernel::cpu::nr_cpu_ids() as c_int;
         device.name_assign_type = sys::RDMA_NAME_ASSIGN_TYPE_USER;
         // User space gets no datapath command that carries requests or completions.
         device.uverbs_cmd_mask |= 1 << sys::IB_USER_VERBS_CMD_REQ_NOTIFY_CQ;
-        device.uverbs_cmd_mask |=
-            u64::from(P::Qp::HAS_DOORBELL) << sys::IB_USER_VERBS_CMD_POST_SEND;
+        if P::Qp::HAS_DOORBELL {
+            device.uverbs_cmd_mask |= 1 << sys::IB_USER_VERBS_CMD_POST_SEND;
+        }
 
         let ops = &mut device.ops;
         let module = kernel::module::this_module::<P::OwnerModule>();
         ops.owner = module.as_ptr().cast();
-        (ops.driver_id, ops.uverbs_abi_ver) = (P::DRIVER_ID, P::USER_ABI);
-        ops.device_group = sysfs::group::<P>();
+        ops.driver_id = P::DRIVER_ID;
+        ops.uverbs_abi_ver = P::USER_ABI;
+        ops.device_group = self.attributes.as_raw();
         Vtable::<P>::install(ops);
     }
 }

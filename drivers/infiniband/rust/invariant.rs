@@ -2,10 +2,8 @@
 
 //! What cannot happen unless this crate or its user is wrong.
 
-/// Returns `condition`, and warns the first time that it is false.
-pub(crate) fn holds(condition: bool) -> bool {
-    if !condition {
-        kernel::do_once_lite! { kernel::warn_on!(true); };
-    }
-    condition
+/// Warns of a broken invariant, the first time only. The backtrace says which one it is.
+#[cold]
+pub(crate) fn broken() {
+    kernel::do_once_lite! { kernel::warn_on!(true); };
 }

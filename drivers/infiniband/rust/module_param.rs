@@ -38,7 +38,7 @@ pub struct Entry(kernel::bindings::kernel_param);
 unsafe impl Sync for Entry {}
 
 impl Entry {
-    /// `name` must end in a NUL.
+    /// The entry for the parameter `name`, which must end in a NUL.
     pub const fn new(name: &'static str, flag: &'static Flag) -> Self {
         assert!(matches!(name.as_bytes(), [.., 0]));
         Self(kernel::bindings::kernel_param {

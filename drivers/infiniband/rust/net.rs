@@ -45,15 +45,18 @@ pub fn coarse_millis() -> u64 {
     millis(unsafe { (&raw const sys::jiffies_64).read_volatile() })
 }
 
+/// Converts jiffies to milliseconds.
 #[inline]
 fn millis(jiffies: u64) -> u64 {
     jiffies.wrapping_mul(1000) / sys::RS_HZ as u64
 }
 
+/// An IPv4 address as C has it.
 fn be32(address: Ipv4Addr) -> u32 {
     u32::from_ne_bytes(address.octets())
 }
 
+/// An IPv6 address as C has it.
 fn in6_addr(address: Ipv6Addr) -> sys::in6_addr {
     // SAFETY: Both types are sixteen bytes in network order, and any value is valid.
     unsafe { core::mem::transmute(address.octets()) }

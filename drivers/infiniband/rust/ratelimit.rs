@@ -27,9 +27,12 @@ impl RateLimit {
     /// Allows `burst` messages every `seconds`.
     pub fn new(name: &'static CStr, seconds: u8, burst: u16) -> impl PinInit<Self> {
         let interval = c_int::from(seconds) * sys::RS_HZ;
+        let burst = c_int::from(burst);
         pin_init!(Self {
             // SAFETY: `slot` is valid for writes.
-            state <- Opaque::ffi_init(|slot| unsafe { sys::rs_ratelimit_state_init(slot, interval, burst.into()) }),
+            state <- Opaque::ffi_init(|slot| unsafe {
+                sys::rs_ratelimit_state_init(slot, interval, burst);
+            }),
             name,
         })
     }

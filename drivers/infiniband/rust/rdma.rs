@@ -5,6 +5,14 @@
 //! As in the `kernel` crate, the types do not track whether the caller may sleep. Functions that
 //! may sleep say so.
 
+// These hold the style of Documentation/contributing.rst.
+#![warn(
+    clippy::fn_params_excessive_bools,
+    clippy::match_bool,
+    clippy::needless_for_each,
+    clippy::semicolon_if_nothing_returned
+)]
+
 mod compat;
 pub mod debugfs;
 pub mod device;

@@ -3,12 +3,29 @@
 //! Views of memory that others may read and write at any time.
 //!
 //! Rings, registered regions and shared page fragments change under the driver, so no Rust
-//! reference may cover them. A span is a pointer and a length whose bytes only C code and atomic
-//! operations touch.
+//! reference may cover them. A span is a pointer and a length whose bytes only C code, volatile
+//! reads and atomic operations touch. So a race on them is no data race to Rust: as in the rest of
+//! the kernel, each byte that is read has one of the values that were written.
+//!
+//! # Examples
+//!
+//! To check what a span holds, first copy it. The original may change after the check.
+//!
+//! ```
+//! use rdma::span::{Source, Target};
+//!
+//! /// The payload of an entry that starts with the payload's length, unless that is too long.
+//! fn payload(entry: Source<'_>) -> Option<Source<'_>> {
+//!     let mut header = [0; 2];
+//!     Target::from(&mut header[..]).copy_from(entry);
+//!     let len = usize::from(u16::from_be_bytes(header));
+//!     let payload = entry.slice(header.len(), len);
+//!     (payload.len() == len).then_some(payload)
+//! }
+//! ```
 
 use crate::sys;
 use core::marker::PhantomData;
-use core::sync::atomic::{compiler_fence, Ordering};
 use kernel::sync::atomic::{Atomic, Release};
 use kernel::sync::barrier::{self, smp_mb};
 
@@ -57,18 +74,21 @@ impl<'a> Source<'a> {
         unsafe { Self::from_raw(self.start.add(offset), len.min(self.len - offset)) }
     }
 
-    /// The first twelve bytes as big-endian numbers, if there are that many.
+    /// Bytes 0 to 7 and bytes 8 to 11 as big-endian numbers, if there are that many.
     #[inline]
     pub fn first_twelve(self) -> Option<(u64, u32)> {
         #[repr(C, packed)]
         struct Unaligned<T>(T);
 
+        if self.len < 12 {
+            return None;
+        }
         // SAFETY: The bytes are readable by the type invariant, and any value of them is valid.
-        (self.len >= 12).then(|| unsafe {
+        unsafe {
             let front = self.start.cast::<Unaligned<u64>>().read_volatile();
             let back = self.start.add(8).cast::<Unaligned<u32>>().read_volatile();
-            (u64::from_be(front.0), u32::from_be(back.0))
-        })
+            Some((u64::from_be(front.0), u32::from_be(back.0)))
+        }
     }
 
     /// Continues the little-endian CRC-32 `seed` over these bytes, with no inversion.
@@ -139,16 +159,18 @@ impl<'a> Target<'a> {
     /// Copies as many bytes as both spans hold, and returns that number.
     #[inline]
     pub fn copy_from(&mut self, source: Source<'_>) -> usize {
-        let (to, from) = (self.0.start.cast_mut(), source.start);
+        let to = self.0.start.cast_mut();
+        let from = source.start;
         let len = self.0.len.min(source.len);
-        match to.addr().abs_diff(from.addr()) >= len {
+        // The compiler cannot see into these helpers. If it could, it might serve a later read of
+        // the copy from the source, which has changed by then.
+        if to.addr().abs_diff(from.addr()) >= len {
             // SAFETY: Both ranges are valid by the type invariants, and they do not overlap.
-            true => unsafe { sys::memcpy(to.cast(), from.cast(), len) },
+            unsafe { sys::rs_memcpy(to.cast(), from.cast(), len) };
+        } else {
             // SAFETY: Both ranges are valid by the type invariants.
-            false => unsafe { sys::memmove(to.cast(), from.cast(), len) },
-        };
-        // Else the compiler may serve a later copy of the copy from the source, which has changed.
-        compiler_fence(Ordering::SeqCst);
+            unsafe { sys::rs_memmove(to.cast(), from.cast(), len) };
+        }
         len
     }
 
@@ -157,8 +179,8 @@ impl<'a> Target<'a> {
     pub fn release_byte(&mut self, value: u8) {
         if !self.is_empty() {
             // SAFETY: The byte is valid for writes, and is accessed atomically.
-            unsafe { Atomic::from_ptr(self.0.start.cast::<i8>().cast_mut()) }
-                .store(value as i8, Release);
+            let byte = unsafe { Atomic::from_ptr(self.0.start.cast::<i8>().cast_mut()) };
+            byte.store(value as i8, Release);
         }
     }
 
@@ -166,9 +188,11 @@ impl<'a> Target<'a> {
     #[inline]
     pub fn word(&mut self) -> Option<&Atomic<u64>> {
         let word = self.0.start.cast::<u64>().cast_mut();
-        let usable = self.0.len >= size_of::<u64>() && word.addr() % size_of::<u64>() == 0;
+        if self.0.len < size_of::<u64>() || word.addr() % size_of::<u64>() != 0 {
+            return None;
+        }
         // SAFETY: The word is aligned and valid, and `self` stays borrowed while it is in use.
-        usable.then(|| unsafe { Atomic::from_ptr(word) })
+        Some(unsafe { Atomic::from_ptr(word) })
     }
 }
 

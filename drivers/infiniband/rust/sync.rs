@@ -18,4 +18,4 @@ pub use id_table::IdTable;
 pub use owner_lock::{OwnerGuard, OwnerLock};
 pub use preempt::{preempt_disable, PreemptGuard};
 pub use rcu_cell::RcuCell;
-pub use rw_lock::{ReadGuard, RwGuard, RwLock};
+pub use rw_lock::{ReadGuard, RwLock, WriteGuard};

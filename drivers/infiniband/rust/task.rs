@@ -2,7 +2,7 @@
 
 //! Who has called a verb.
 
-use crate::sys;
+use crate::{sys, text::until_nul};
 use core::fmt::{self, Display, Formatter, Write};
 use kernel::{prelude::*, task::Task};
 
@@ -15,18 +15,18 @@ pub fn is_killed() -> bool {
 /// A process as it was at one moment. It shows as `NAME[PID]`.
 #[derive(Clone, Copy)]
 pub struct Process {
-    /// In the first namespace, as in the rest of the kernel's log.
+    /// Its ID in the first PID namespace, as in the rest of the kernel's log.
     pub pid: i32,
     name: [u8; sys::RS_TASK_COMM_LEN],
 }
 
 impl Process {
-    /// That of the calling task.
+    /// The process of the calling task.
     pub fn current() -> Self {
         Self::of(current!().group_leader())
     }
 
-    /// The one whose main thread is `task`. For any context.
+    /// The process whose main thread is `task`. For any context.
     pub fn of(task: &Task) -> Self {
         let mut name = [0; sys::RS_TASK_COMM_LEN];
         // SAFETY: The task is held, and the array has the size that the helper fills.
@@ -37,15 +37,17 @@ impl Process {
 
     /// Its name, which it may have chosen itself.
     pub fn name(&self) -> &[u8] {
-        self.name.split(|&byte| byte == 0).next().unwrap_or(&[])
+        until_nul(&self.name)
     }
 }
 
 impl Display for Process {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        // No name may pass for another line or field of the log.
-        let shown = |&byte: &u8| if byte.is_ascii_graphic() { byte } else { b'_' };
-        (self.name().iter().map(shown)).try_for_each(|byte| f.write_char(byte.into()))?;
+        for &byte in self.name() {
+            // A space or a line break would let a name pass for another field or line of the log.
+            let shown = if byte.is_ascii_graphic() { byte } else { b'_' };
+            f.write_char(shown.into())?;
+        }
         write!(f, "[{}]", self.pid)
     }
 }

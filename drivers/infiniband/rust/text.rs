@@ -5,6 +5,11 @@
 use core::fmt::{self, Write};
 use kernel::prelude::*;
 
+/// The bytes before the first NUL, or all of them.
+pub(crate) fn until_nul(bytes: &[u8]) -> &[u8] {
+    bytes.split(|&byte| byte == 0).next().unwrap_or_default()
+}
+
 /// Formatted text of less than `N` bytes, cut short if need be.
 ///
 /// # Invariants
@@ -19,13 +24,13 @@ impl<const N: usize> Text<N> {
         let mut bytes = [0; N];
         // The formatter writes what fits before it fails.
         let _ = kernel::str::Formatter::new(&mut bytes[..const { N - 1 }]).write_fmt(arguments);
-        // INVARIANT: It was not given the last byte.
+        // INVARIANT: The formatter was not given the last byte.
         Self(bytes)
     }
 
     /// The text, without its NUL.
     pub fn as_bytes(&self) -> &[u8] {
-        self.0.split(|&byte| byte == 0).next().unwrap_or(&[])
+        until_nul(&self.0)
     }
 
     pub(crate) fn as_char_ptr(&self) -> *const c_char {

@@ -3,14 +3,18 @@
 //! The objects of the verbs interface, as traits that become a provider's C operations.
 //!
 //! The core allocates each object, frees it straight after its destruction, and frees it without
-//! any call when creation fails. So it holds only an `Arc` of the provider's data, and the
-//! provider's way back is an [`Upcall`] that works from creation to destruction.
+//! any call when creation fails. So the object holds only an `Arc` of the provider's data, and the
+//! provider's way back to the object is an [`Upcall`] that works from creation to destruction.
+//!
+//! A *consumer* uses the verbs. It is a process, or a *kernel consumer* such as NFS.
 
 pub mod ah;
+mod completion;
 pub mod context;
 pub mod counter;
 pub mod cq;
 mod fifo;
+pub mod limits;
 pub mod mr;
 pub mod mw;
 mod outstanding;
@@ -20,6 +24,7 @@ pub mod qp;
 pub mod srq;
 mod udata;
 mod upcall;
+mod work_queue;
 pub mod wr;
 
 pub use outstanding::{Buffers, Outstanding};
@@ -32,7 +37,9 @@ use core::{marker::PhantomData, mem::MaybeUninit};
 use kernel::prelude::*;
 use kernel::types::Opaque;
 
-/// A C object of the core with our `Data` behind it.
+/// A C object of the core with our `Data` behind it, in one allocation.
+///
+/// The object is *filled* from [`Self::fill`] until [`Self::take`].
 #[repr(C)]
 pub(crate) struct Object<Raw, Data> {
     raw: Opaque<Raw>,
@@ -47,6 +54,8 @@ impl<Raw, Data> Object<Raw, Data> {
         (raw as *mut Data).wrapping_byte_add(core::mem::offset_of!(Self, data))
     }
 
+    /// Puts `data` behind a new object.
+    ///
     /// # Safety
     ///
     /// `raw` must start an allocation of [`Self::SIZE`] bytes whose data nothing is using. The
@@ -56,6 +65,8 @@ impl<Raw, Data> Object<Raw, Data> {
         unsafe { &mut *Self::data(raw).cast::<MaybeUninit<Data>>() }.write(data)
     }
 
+    /// The data behind an object.
+    ///
     /// # Safety
     ///
     /// `raw` must be filled, and stay so during `'a`.
@@ -64,6 +75,8 @@ impl<Raw, Data> Object<Raw, Data> {
         unsafe { &*Self::data(raw) }
     }
 
+    /// Takes the data out of an object that is being destroyed.
+    ///
     /// # Safety
     ///
     /// `raw` must be filled, and nothing may use its data from now on.
@@ -74,8 +87,11 @@ impl<Raw, Data> Object<Raw, Data> {
 }
 
 /// Runs the body of an operation that returns zero or an error number.
-pub(crate) fn errno<T>(operation: impl FnOnce() -> Result<T>) -> c_int {
-    operation().map_or_else(Error::to_errno, |_| 0)
+pub(crate) fn errno(operation: impl FnOnce() -> Result) -> c_int {
+    match operation() {
+        Ok(()) => 0,
+        Err(error) => error.to_errno(),
+    }
 }
 
 /// Clears the place for a result, which the core may copy to user space, padding and all.
@@ -96,9 +112,10 @@ unsafe fn zeroed<'a, T>(result: *mut T) -> &'a mut T {
 ///
 /// - The objects passed, and those that they refer to, belong to a device of `P`. Their creation
 ///   has succeeded and their destruction has not begun, so they are filled.
-/// - An object that is being created is not, but has the size asked for, and no other user.
+/// - An object that is being created is not filled yet, but has the size asked for, and no
+///   other user.
 /// - An object that is being destroyed is in no other call, except from its own handlers.
-/// - Other pointers are valid for the call, and those to its results are for it alone.
+/// - Other pointers are valid for the call, and nothing else uses the places for its results.
 pub(crate) struct Vtable<P>(PhantomData<P>);
 
 impl<P: Provider> Vtable<P> {

@@ -32,7 +32,7 @@ impl Workqueue {
         Self::allocate(name, sys::WQ_UNBOUND, 0)
     }
 
-    /// The same for work that never sleeps. It runs only two items for each CPU at a time: a
+    /// A queue for work that never sleeps. It runs only two items for each CPU at a time: a
     /// thread for every item would crowd processes out.
     pub fn cpu_bound(name: &CStr) -> Result<Self> {
         // SAFETY: It only reads a counter.
@@ -43,13 +43,11 @@ impl Workqueue {
     /// A high-priority queue that makes progress when memory is short, for work that reclaim
     /// waits for.
     pub fn for_reclaim(name: &CStr) -> Result<Self> {
-        Self::allocate(
-            name,
-            sys::WQ_UNBOUND | sys::WQ_MEM_RECLAIM | sys::WQ_HIGHPRI,
-            0,
-        )
+        let flags = sys::WQ_UNBOUND | sys::WQ_MEM_RECLAIM | sys::WQ_HIGHPRI;
+        Self::allocate(name, flags, 0)
     }
 
+    /// A `max_active` of 0 asks for the default.
     fn allocate(name: &CStr, flags: c_uint, max_active: c_int) -> Result<Self> {
         // SAFETY: The name is a C string, which the queue copies.
         let queue = unsafe { sys::rs_alloc_workqueue(name.as_char_ptr(), flags, max_active) };
@@ -101,16 +99,18 @@ impl UrgentQueue {
         task: &Task,
         work: W,
     ) -> Option<W::EnqueueOutput> {
-        // It keeps the other CPU online.
+        // No CPU can go offline while preemption is disabled here.
         let _preemption = crate::sync::preempt_disable();
         // SAFETY: The task is borrowed.
         let cpu = unsafe { sys::rs_task_other_cpu(task.as_ptr().cast()) };
-        let queue = self.0 .0.as_ptr().cast();
+        if cpu < 0 {
+            return None;
+        }
+        let Workqueue(queue) = &self.0;
+        let queue = queue.as_ptr().cast();
         // SAFETY: The queue is valid, and `cpu` is a possible one. As in `Queue::enqueue`, the
         // closure fails only if the item is queued, and `W` is `Send` and static.
-        (cpu >= 0).then(|| unsafe {
-            work.__enqueue(|work| kernel::bindings::queue_work_on(cpu, queue, work))
-        })
+        Some(unsafe { work.__enqueue(|work| kernel::bindings::queue_work_on(cpu, queue, work)) })
     }
 }
 

@@ -3,19 +3,29 @@
 //! A kernel consumer follows the identifier and the QP pointer of a completion. A provider can
 //! neither choose nor keep them.
 
-use rdma::verbs::{cq::Completion, qp::Init, wr::SendWr, Outstanding, Provider};
+use rdma::verbs::cq::{Received, Status};
+use rdma::verbs::{qp::Init, wr::SendWr, Outstanding, Provider};
 
-fn choose_what_completes(requests: &mut Outstanding, real: Completion) {
-    requests.complete_send(Completion { length: 1, ..real });
+fn choose_what_completes(requests: &mut Outstanding, real: Received) {
+    requests.complete_receive(Ok(Received { length: 1, ..real }));
     #[cfg(misuse)] // E0560
-    requests.complete_send(Completion { id: 1, ..real });
+    requests.complete_receive(Ok(Received { id: 1, ..real }));
     #[cfg(misuse)] // E0560
-    requests.complete_send(Completion { qp: 1, ..real });
+    requests.complete_receive(Ok(Received { qp: 1, ..real }));
+}
+
+/// A receive's length is checked whatever the message was, and a send cannot pass for a receive.
+fn avoid_the_check_of_a_length(requests: &mut Outstanding, real: Received) {
+    requests.complete_send(Status::Success);
+    #[cfg(misuse)] // E0560
+    requests.complete_receive(Ok(Received { opcode: 0, ..real }));
+    #[cfg(misuse)] // E0308
+    requests.complete_send(real);
 }
 
 fn learn_an_identifier<P: Provider>(request: SendWr<'_, P>) {
     let _ = request.flags;
-    #[cfg(misuse)] // E0609
+    #[cfg(misuse)] // E0616
     let _ = request.id;
 }
 

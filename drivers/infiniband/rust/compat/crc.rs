@@ -7,7 +7,7 @@ use core::ptr::null_mut;
 use kernel::sync::atomic::{Acquire, Atomic, Full};
 use kernel::{error::from_err_ptr, prelude::*, sync::rcu};
 
-/// Null, or a hash that is freed a grace period after it leaves.
+/// The hash in use, or null. One that is replaced is freed after a grace period.
 static HASH: Atomic<*mut sys::crypto_shash> = Atomic::new(null_mut());
 
 /// Makes [`crc32_le`] fast while it lives. Making and dropping it sleep.
@@ -38,6 +38,8 @@ impl Drop for FastCrc {
     }
 }
 
+/// As `crc32_le()` in C.
+///
 /// # Safety
 ///
 /// `len` bytes must be readable at `bytes`.

@@ -25,18 +25,20 @@ impl PortEvents {
         Notifier::for_devices(Arc::pin_init(events, GFP_KERNEL)?)
     }
 
-    /// Returns whether this is news. When memory is short, it says so too often.
+    /// Notes the state of `netdev`, and returns whether that has changed. When memory is short, it
+    /// may report a change twice.
     fn record(&self, netdev: &NetDevice, is_active: bool) -> bool {
-        let (mut active, key) = (self.active.lock(), netdev.as_raw().addr());
-        match is_active {
-            true => !matches!(
-                active.try_create_and_insert(key, (), GFP_KERNEL),
-                Ok(Some(_))
-            ),
-            false => active.remove(&key).is_some(),
+        let key = netdev.as_raw().addr();
+        let mut active = self.active.lock();
+        if is_active {
+            let replaced = active.try_create_and_insert(key, (), GFP_KERNEL);
+            !matches!(replaced, Ok(Some(_)))
+        } else {
+            active.remove(&key).is_some()
         }
     }
 
+    /// Raises the event `kind` on each port that is on `netdev`.
     fn dispatch(&self, netdev: &NetDevice, kind: sys::ib_event_type) {
         // SAFETY: The network device is held.
         let device = unsafe { sys::ib_device_get_by_netdev(netdev.as_raw(), self.driver_id) };
@@ -51,7 +53,9 @@ impl PortEvents {
                 sys::rs_dev_put(candidate);
                 if candidate == netdev.as_raw() {
                     let mut event: sys::ib_event = core::mem::zeroed();
-                    (event.device, event.event, event.element.port_num) = (device, kind, port);
+                    event.device = device;
+                    event.event = kind;
+                    event.element.port_num = port;
                     sys::ib_dispatch_event(&event);
                 }
             }
@@ -67,11 +71,13 @@ impl DeviceListener for PortEvents {
             DeviceEvent::Unregister => false,
             _ => return,
         };
-        if self.record(netdev, is_active) {
-            match is_active {
-                true => self.dispatch(netdev, sys::IB_EVENT_PORT_ACTIVE),
-                false => self.dispatch(netdev, sys::IB_EVENT_PORT_ERR),
-            }
+        if !self.record(netdev, is_active) {
+            return;
+        }
+        if is_active {
+            self.dispatch(netdev, sys::IB_EVENT_PORT_ACTIVE);
+        } else {
+            self.dispatch(netdev, sys::IB_EVENT_PORT_ERR);
         }
     }
 }

@@ -1,13 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The part of `compat` that builds on `net`, which in turn builds on the rest of it.
+//! What this crate does in an older kernel's place.
+//!
+//! It is not a module of `compat`, because it uses `net`, and `net` uses `compat`.
 
 #[cfg(LACKS_PORT_EVENTS)]
 mod port_events;
 
 use kernel::prelude::*;
 
-/// What a driver does in an older kernel's place. It must outlive the driver's devices.
+/// Keeps the substitutes working. It must outlive the driver's devices.
 pub(crate) struct Substitutes {
     #[cfg(LACKS_FAST_CRC32)]
     _crc: crate::compat::FastCrc,

@@ -2,7 +2,7 @@
 
 //! A link type for `rdma link add`.
 
-use super::{Driver, NewDevice};
+use super::{sysfs, Driver, NewDevice};
 use crate::{net::NetDevice, substitutes::Substitutes, sys, verbs::errno};
 use core::ptr::null_mut;
 use kernel::sync::atomic::{Acquire, Atomic, Full, Release};
@@ -14,6 +14,7 @@ static REGISTRATION: Atomic<*mut c_void> = Atomic::new(null_mut());
 struct Registration<P: Driver> {
     ops: Opaque<sys::rdma_link_ops>,
     shared: Arc<P::Shared>,
+    attributes: sysfs::Group<P>,
     _substitutes: Substitutes,
 }
 
@@ -38,17 +39,17 @@ impl<P: Driver> LinkType<P> {
         let mut ops: sys::rdma_link_ops = unsafe { core::mem::zeroed() };
         ops.type_ = P::LINK_TYPE.as_char_ptr();
         ops.newlink = Some(Self::newlink);
-        let ops = Opaque::new(ops);
         let registration = Registration {
-            ops,
+            ops: Opaque::new(ops),
             shared,
+            attributes: sysfs::Group::new()?,
             _substitutes: Substitutes::new(P::DRIVER_ID)?,
         };
         let registration = KBox::new(registration, GFP_KERNEL)?;
         let address = (&raw const *registration).cast_mut().cast();
-        REGISTRATION
-            .cmpxchg(null_mut(), address, Full)
-            .map_err(|_| EBUSY)?;
+        if REGISTRATION.cmpxchg(null_mut(), address, Full).is_err() {
+            return Err(EBUSY);
+        }
         // SAFETY: The operations stay in their box until `drop` has unregistered them.
         unsafe { sys::rdma_link_register(registration.ops.get()) };
         Ok(Self(registration))
@@ -59,10 +60,16 @@ impl<P: Driver> LinkType<P> {
     /// Only for the core to call, with a C string and a network device that it holds.
     unsafe extern "C" fn newlink(name: *const c_char, netdev: *mut sys::net_device) -> c_int {
         // SAFETY: The link type is registered, so `REGISTRATION` is its.
-        let shared = unsafe { &(*REGISTRATION.load(Acquire).cast::<Registration<P>>()).shared };
-        // SAFETY: Both outlast the call, and so the `NewDevice`.
-        let (name, netdev) = unsafe { (CStr::from_char_ptr(name), NetDevice::from_raw(netdev)) };
-        errno(|| P::add_link(shared, NewDevice::new(name, netdev)?))
+        let registration = unsafe { &*REGISTRATION.load(Acquire).cast::<Registration<P>>() };
+        // SAFETY: The name outlasts the call, and so the `NewDevice`.
+        let name = unsafe { CStr::from_char_ptr(name) };
+        // SAFETY: So does the network device.
+        let netdev = unsafe { NetDevice::from_raw(netdev) };
+        errno(|| {
+            // `drop` removes the devices before it frees the attributes.
+            let device = NewDevice::new(name, netdev, &registration.attributes)?;
+            P::add_link(&registration.shared, device)
+        })
     }
 }
 

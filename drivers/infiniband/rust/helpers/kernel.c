@@ -197,3 +197,14 @@ void rs_mmap_read_unlock(struct mm_struct *mm)
 {
 	mmap_read_unlock(mm);
 }
+
+/* Rust's compiler knows these two by name, and would assume that no byte changes meanwhile. */
+void rs_memcpy(void *to, const void *from, size_t len)
+{
+	memcpy(to, from, len);
+}
+
+void rs_memmove(void *to, const void *from, size_t len)
+{
+	memmove(to, from, len);
+}

@@ -37,20 +37,22 @@ typedef ssize_t rs_show(struct device *device, struct device_attribute *file, ch
 typedef ssize_t rs_store(struct device *device, struct device_attribute *file, const char *text,
 			 size_t len);
 
-/* DEVICE_ATTR_RO(parent), DEVICE_ATTR_ADMIN_RW(name) and their group. */
-const struct attribute_group *rs_device_group(rs_show *show_parent, const char *name,
-					      rs_show *show, rs_store *store)
+/* __ATTR(), for an attribute that is not static. */
+void rs_device_attribute_init(struct device_attribute *file, const char *name, umode_t mode,
+			      rs_show *show, rs_store *store)
 {
-	static struct device_attribute parent = { .attr = { .name = "parent", .mode = 0444 } };
-	static struct device_attribute setting = { .attr = { .mode = 0600 } };
-	static struct attribute *files[] = { &parent.attr, &setting.attr, NULL };
-	static const struct attribute_group group = { .attrs = files };
+	*file = (struct device_attribute){
+		.attr = { .name = name, .mode = mode },
+		.show = show,
+		.store = store,
+	};
+	sysfs_attr_init(&file->attr);
+}
 
-	WRITE_ONCE(parent.show, show_parent);
-	WRITE_ONCE(setting.attr.name, name);
-	WRITE_ONCE(setting.show, show);
-	WRITE_ONCE(setting.store, store);
-	return &group;
+/* __ATTRIBUTE_GROUPS(), for a group that is not static. */
+void rs_attribute_group_init(struct attribute_group *group, struct attribute **files)
+{
+	*group = (struct attribute_group){ .attrs = files };
 }
 
 struct ib_ucontext *rs_ib_udata_context(struct ib_udata *udata)

@@ -5,13 +5,13 @@
 //! A software provider has no page table of its own to keep true. It pins pages for the length of
 //! one copy, as direct I/O does, and so needs no MMU notifier and no memory per page.
 
-use super::View;
+use super::{Permission, View};
 use crate::sys;
 use core::{ops::Range, ptr::null_mut};
 use kernel::alloc::AllocError;
 use kernel::error::to_result;
 use kernel::mm::{Mm, MmWithUser};
-use kernel::page::PAGE_SIZE;
+use kernel::page::{PAGE_SHIFT, PAGE_SIZE};
 use kernel::prelude::*;
 use kernel::sync::aref::ARef;
 
@@ -21,26 +21,40 @@ pub struct AddressSpace(ARef<Mm>);
 impl AddressSpace {
     /// That of the calling process.
     pub fn current() -> Result<Self> {
-        Ok(Self(ARef::from(&**current!().mm().ok_or(EINVAL)?)))
+        let task = current!();
+        let mm: &Mm = task.mm().ok_or(EINVAL)?;
+        Ok(Self(mm.into()))
     }
 
     /// Faults in and pins `len` bytes at `address`.
     ///
     /// This sleeps for as long as a file system, or the process's userfaultfd handler, takes.
-    pub fn pin(&self, address: u64, len: usize, write: bool) -> Result<PinnedPages, PinError> {
-        self.pin_with(address, len, write, Self::fault_in)
+    pub fn pin(
+        &self,
+        address: u64,
+        len: usize,
+        permission: Permission,
+    ) -> Result<PinnedPages, PinError> {
+        self.pin_with(address, len, permission, Self::fault_in)
     }
 
     /// Pins `len` bytes at `address`, if that takes no page fault. May sleep, but not for a fault.
-    pub fn pin_present(&self, address: u64, len: usize, write: bool) -> Option<PinnedPages> {
-        self.pin_with(address, len, write, Self::find_present).ok()
+    pub fn pin_present(
+        &self,
+        address: u64,
+        len: usize,
+        permission: Permission,
+    ) -> Option<PinnedPages> {
+        self.pin_with(address, len, permission, Self::find_present)
+            .ok()
     }
 
+    /// Calls `pin_some` until all pages of the range are pinned.
     fn pin_with(
         &self,
         address: u64,
         len: usize,
-        write: bool,
+        permission: Permission,
         pin_some: fn(&MmWithUser, usize, c_uint, &mut [*mut sys::page]) -> Result<usize>,
     ) -> Result<PinnedPages, PinError> {
         let unmapped = PinError::Unmapped { address };
@@ -48,7 +62,10 @@ impl AddressSpace {
         let start = address as usize - offset;
         let end = offset.checked_add(len).ok_or(unmapped)?;
         let count = end.div_ceil(PAGE_SIZE);
-        let flags = if write { sys::RS_FOLL_WRITE } else { 0 };
+        let flags = match permission {
+            Permission::ReadOnly => 0,
+            Permission::ReadWrite => sys::RS_FOLL_WRITE,
+        };
         // Tearing the address space down is left to a worker.
         let user = MmWithUser::into_mmput_async(self.0.mmget_not_zero().ok_or(unmapped)?);
 
@@ -57,7 +74,7 @@ impl AddressSpace {
             pinned: 0,
             addresses: KVec::with_capacity(count, GFP_KERNEL)?,
             bytes: offset..end,
-            writable: write,
+            permission,
         };
         // A call that stops short does not say why, but the next one does.
         while pinned.pinned < count {
@@ -150,28 +167,36 @@ impl From<AllocError> for PinError {
 ///
 /// # Invariants
 ///
-/// The first `pinned` of `pages` are pinned (for writing, if `writable`), and `addresses` are those
-/// of the first few.
+/// The first `pinned` of `pages` are pinned as `permission` says. Once all of them are, `addresses`
+/// gets their kernel addresses.
 pub struct PinnedPages {
     pages: KVec<*mut sys::page>,
     pinned: usize,
     addresses: KVec<usize>,
     bytes: Range<usize>,
-    writable: bool,
+    permission: Permission,
 }
 
 impl PinnedPages {
     /// The pinned bytes.
     pub fn view(&self) -> View<'_> {
         // SAFETY: The pages stay pinned while `self` is borrowed, and `pin_with` listed them all.
-        unsafe { View::new(Some(&self.addresses), self.bytes.clone(), self.writable) }
+        unsafe {
+            View::of_pages(
+                &self.addresses,
+                PAGE_SHIFT as u32,
+                self.bytes.clone(),
+                self.permission,
+            )
+        }
     }
 }
 
 impl Drop for PinnedPages {
     fn drop(&mut self) {
         let pages = self.pages.as_mut_ptr();
+        let is_dirty = self.permission == Permission::ReadWrite;
         // SAFETY: So many pages are pinned, by the type invariant.
-        unsafe { sys::unpin_user_pages_dirty_lock(pages, self.pinned, self.writable) };
+        unsafe { sys::unpin_user_pages_dirty_lock(pages, self.pinned, is_dirty) };
     }
 }

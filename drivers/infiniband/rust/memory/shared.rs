@@ -17,6 +17,24 @@ use kernel::prelude::*;
 /// # Invariants
 ///
 /// `start` is an owned `vmalloc` area of `len` bytes, a multiple of the page size.
+///
+/// # Examples
+///
+/// A producer writes an entry, and then publishes it through an index at the buffer's start.
+///
+/// ```
+/// use core::sync::atomic::Ordering;
+/// use kernel::prelude::*;
+/// use rdma::memory::SharedBuffer;
+/// use rdma::span::Source;
+///
+/// fn ring_with_one_entry(entry: &[u8; 64]) -> Result<SharedBuffer> {
+///     let ring = SharedBuffer::new(4096)?;
+///     ring.span(64, entry.len()).copy_from(Source::from(&entry[..]));
+///     ring.word::<0>().store(1, Ordering::Release);
+///     Ok(ring)
+/// }
+/// ```
 pub struct SharedBuffer {
     start: NonNull<u8>,
     len: usize,
@@ -24,7 +42,7 @@ pub struct SharedBuffer {
 
 // SAFETY: Any thread may free a `vmalloc` area.
 unsafe impl Send for SharedBuffer {}
-// SAFETY: The bytes are reached only through spans and atomics.
+// SAFETY: The bytes are reached only through spans and atomics, which allow for other writers.
 unsafe impl Sync for SharedBuffer {}
 
 impl SharedBuffer {
@@ -48,6 +66,9 @@ impl SharedBuffer {
     }
 
     /// Up to `len` bytes from `offset` on: fewer where the buffer ends first.
+    ///
+    /// Spans may overlap, on any threads. To each of them the others are like the process, which
+    /// may write anything at any time.
     #[inline]
     pub fn span(&self, offset: usize, len: usize) -> Target<'_> {
         let offset = offset.min(self.len);
@@ -55,8 +76,10 @@ impl SharedBuffer {
         unsafe { Target::from_raw(self.start.as_ptr().add(offset), len.min(self.len - offset)) }
     }
 
-    /// The 32-bit word at `OFFSET`, in the first page. The other party is a process, which keeps
-    /// to C11's memory model and not the kernel's.
+    /// The 32-bit word at `OFFSET`, in the first page.
+    ///
+    /// It is one of Rust's atomics and not the kernel's, because the process keeps to C11's memory
+    /// model.
     #[inline]
     pub fn word<const OFFSET: usize>(&self) -> &AtomicU32 {
         const { assert!(OFFSET < PAGE_SIZE && OFFSET % size_of::<u32>() == 0) };
@@ -64,21 +87,23 @@ impl SharedBuffer {
         unsafe { AtomicU32::from_ptr(self.start.as_ptr().add(OFFSET).cast()) }
     }
 
-    /// Fills the mapping that a process is making, which then needs neither this nor the module.
+    /// Fills the mapping that a process is making. The mapping holds the pages itself, so it may
+    /// outlive this buffer and the module.
     pub fn map(&self, vma: &VmaNew) -> Result {
-        let (start, len) = (vma.start(), vma.end() - vma.start());
+        let len = vma.end() - vma.start();
         if len > self.len || vma.flags() & flags::SHARED == 0 {
             return Err(EINVAL);
         }
         vma.set_dontexpand();
         vma.set_dontdump();
-        (0..len).step_by(PAGE_SIZE).try_for_each(|offset| {
+        for offset in (0..len).step_by(PAGE_SIZE) {
             // SAFETY: The offset lies in the buffer and in the area, whose lock `mmap` holds.
             to_result(unsafe {
                 let page = sys::vmalloc_to_page(self.start.as_ptr().add(offset).cast());
-                sys::vm_insert_page(vma.as_ptr().cast(), start + offset, page)
-            })
-        })
+                sys::vm_insert_page(vma.as_ptr().cast(), vma.start() + offset, page)
+            })?;
+        }
+        Ok(())
     }
 }
 

@@ -2,12 +2,12 @@
 
 //! User memory pinned for the life of a region.
 
-use super::{AccessFlags, View};
+use super::{AccessFlags, Permission, View};
 use crate::sys;
 use core::{ops::Range, ptr::NonNull};
 use kernel::device::Device;
 use kernel::error::from_err_ptr;
-use kernel::page::PAGE_SIZE;
+use kernel::page::{PAGE_SHIFT, PAGE_SIZE};
 use kernel::prelude::*;
 use kernel::sync::aref::ARef;
 use kernel::types::Opaque;
@@ -26,16 +26,24 @@ pub struct UserRange<'a> {
 impl UserRange<'_> {
     /// Pins the range, for writing if `access` calls for it. May sleep.
     pub fn pin(&self, access: AccessFlags) -> Result<Umem> {
-        let (start, len, access) = (self.start as usize, self.length as usize, access.0 as c_int);
-        let (device, first) = (self.device.get(), start % PAGE_SIZE);
+        let start = self.start as usize;
+        let len = self.length as usize;
+        let access = access.0 as c_int;
+        let device = self.device.get();
+        // SAFETY: It only tests flags.
+        let permission = if unsafe { sys::rs_ib_access_writable(access) } {
+            Permission::ReadWrite
+        } else {
+            Permission::ReadOnly
+        };
         // SAFETY: The device is borrowed, and the core checks the range.
         let raw = from_err_ptr(unsafe { sys::rs_ib_umem_get_va(device, start, len, access) })?;
+        let offset_in_page = start % PAGE_SIZE;
         let mut umem = Umem {
             raw: NonNull::new(raw).ok_or(EINVAL)?,
             pages: KVVec::new(),
-            bytes: first..first + len,
-            // SAFETY: It only tests flags.
-            writable: unsafe { sys::rs_ib_access_writable(access) },
+            bytes: offset_in_page..offset_in_page + len,
+            permission,
             // SAFETY: A borrowed `ib_device` has a reference to the device that it embeds.
             _device: unsafe { Device::get_device(sys::rs_ib_device_dev(device).cast()) },
         };
@@ -48,12 +56,14 @@ impl UserRange<'_> {
 ///
 /// # Invariants
 ///
-/// `raw` is owned, and pins `pages` (for writing, if `writable`).
+/// `raw` is owned, and pins `pages` as `permission` says.
 pub struct Umem {
     raw: NonNull<sys::ib_umem>,
+    /// The kernel address of each page.
     pages: KVVec<usize>,
+    /// The region, counted from the start of the first page.
     bytes: Range<usize>,
-    writable: bool,
+    permission: Permission,
     /// Releasing a umem looks at its `ib_device`, which may have been removed by then.
     _device: ARef<Device>,
 }
@@ -64,6 +74,7 @@ unsafe impl Send for Umem {}
 unsafe impl Sync for Umem {}
 
 impl Umem {
+    /// Fills `pages` from the scatter table, in which finding an offset would be slow.
     fn list_pages(&mut self) -> Result {
         let count = self.bytes.end.div_ceil(PAGE_SIZE);
         self.pages
@@ -73,7 +84,9 @@ impl Umem {
         let mut entry = table.sgl;
         for _ in 0..table.orig_nents {
             // SAFETY: The table has that many entries, each of whole, directly mapped pages.
-            let (start, len) = unsafe { (sys::rs_sg_virt(entry).addr(), (*entry).length as usize) };
+            let start = unsafe { sys::rs_sg_virt(entry) }.addr();
+            // SAFETY: `entry` belongs to the table.
+            let len = unsafe { (*entry).length } as usize;
             for page in (start..start + len).step_by(PAGE_SIZE) {
                 self.pages.push_within_capacity(page)?;
             }
@@ -85,7 +98,7 @@ impl Umem {
 
     /// Whether the pages were pinned for writing.
     pub fn is_writable(&self) -> bool {
-        self.writable
+        self.permission == Permission::ReadWrite
     }
 
     /// Whether all pages are persistent memory.
@@ -100,7 +113,14 @@ impl Umem {
     #[inline]
     pub fn view(&self) -> View<'_> {
         // SAFETY: The pages stay pinned while `self` is borrowed, by the type invariant.
-        unsafe { View::new(Some(&self.pages), self.bytes.clone(), self.writable) }
+        unsafe {
+            View::of_pages(
+                &self.pages,
+                PAGE_SHIFT as u32,
+                self.bytes.clone(),
+                self.permission,
+            )
+        }
     }
 }
 

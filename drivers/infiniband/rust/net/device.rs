@@ -3,7 +3,7 @@
 //! Network devices.
 
 use super::{be32, in6_addr};
-use crate::sys;
+use crate::{sys, text::until_nul};
 use core::net::IpAddr;
 use core::ptr::NonNull;
 use kernel::fmt;
@@ -16,7 +16,7 @@ use kernel::types::Opaque;
 pub struct NamespaceId(pub(super) usize);
 
 impl NamespaceId {
-    /// That of the calling task.
+    /// The namespace of the calling task.
     pub fn current() -> Self {
         // SAFETY: Only a task itself changes its namespaces.
         Self(unsafe { sys::rs_current_net() }.addr())
@@ -49,7 +49,7 @@ pub struct Name([u8; 16]);
 
 impl fmt::Display for Name {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name = self.0.split(|&byte| byte == 0).next().unwrap_or_default();
+        let name = until_nul(&self.0);
         fmt::Display::fmt(kernel::str::BStr::from_bytes(name), out)
     }
 }
@@ -129,7 +129,10 @@ impl NetDevice {
         let device = self.as_raw();
         // SAFETY: A device's address buffer lives as long as it, and holds `MAX_ADDR_LEN` bytes.
         unsafe {
-            ((*device).addr_len == 6).then(|| (*device).dev_addr.cast::<[u8; 6]>().read_volatile())
+            if (*device).addr_len != 6 {
+                return None;
+            }
+            Some((*device).dev_addr.cast::<[u8; 6]>().read_volatile())
         }
     }
 
@@ -191,8 +194,8 @@ impl NetDevice {
         Some(unsafe { sys::rs_vlan_dev_vlan_id(vlan.as_raw()) })
     }
 
-    /// The packet priority for which the VLAN that this device is, or is above, puts `pcp` in the
-    /// tag: `pcp` itself if that does.
+    /// A packet priority that gets `pcp` in its VLAN tag. The VLAN is this device or one below it.
+    /// The priority that equals `pcp` is tried first.
     pub(super) fn priority_for_pcp(&self, pcp: u8, rcu: &rcu::Guard) -> Option<u32> {
         let vlan = self.stack(rcu).find(|dev| dev.is_vlan())?;
         // SAFETY: It is an 802.1Q device, so it has an egress map, which RCU keeps.
@@ -203,7 +206,7 @@ impl NetDevice {
 
     /// This device, the first one below it, and so on down.
     ///
-    /// Not public: it may be too late for counted references to them.
+    /// This is not public, because they may be too far into their deletion for counted references.
     fn stack<'a>(&'a self, _rcu: &'a rcu::Guard) -> impl Iterator<Item = &'a Self> {
         core::iter::successors(Some(self), |upper| {
             // SAFETY: RCU is held, which protects the list of lower devices.
@@ -240,10 +243,13 @@ impl NetDevice {
             IpAddr::V4(v4) => !unsafe { sys::__ip_dev_find(net, be32(v4), false) }.is_null(),
             // SAFETY: The namespace is alive, and has IPv6 state if IPv6 is enabled.
             IpAddr::V6(v6) => unsafe {
-                let (device, banned) = (self.as_raw(), sys::IFA_F_DADFAILED);
-                sys::rs_ipv6_mod_enabled()
-                    && sys::ipv6_chk_addr_and_flags(net, &in6_addr(v6), device, false, 0, banned)
-                        != 0
+                if !sys::rs_ipv6_mod_enabled() {
+                    return false;
+                }
+                let device = self.as_raw();
+                let banned_flags = sys::IFA_F_DADFAILED;
+                sys::ipv6_chk_addr_and_flags(net, &in6_addr(v6), device, false, 0, banned_flags)
+                    != 0
             },
         }
     }

@@ -10,7 +10,7 @@
 //! It is the last hook of the input path, so firewalls and connection tracking never see the mark,
 //! and nothing segments the packet afterwards. Without netfilter, datagrams arrive one by one.
 
-use super::header::{PROTOCOL_UDP, UDP_LEN};
+use super::header::{IPV4_FIRST_BYTE, IPV4_LEN, IPV6_LEN, PROTOCOL_UDP, UDP_LEN};
 use crate::sys;
 use kernel::error::to_result;
 use kernel::prelude::*;
@@ -60,6 +60,45 @@ impl Drop for GsoHook {
     }
 }
 
+/// Whether `skb` stands for several UDP datagrams to `port`, which is in network order.
+///
+/// # Safety
+///
+/// The caller must be a hook for `skb`, whose head must start with a checked IP header.
+unsafe fn is_batch_for(skb: *mut sys::sk_buff, port: u16) -> bool {
+    const IPV4_PROTOCOL_AT: usize = 9;
+    const IPV6_NEXT_HEADER_AT: usize = 6;
+    const UDP_DESTINATION_PORT_AT: usize = 2;
+
+    // SAFETY: The shared information lives with the packet.
+    let gso_type = unsafe { (*sys::rs_skb_shinfo(skb)).gso_type };
+    let is_udp_batch = gso_type & sys::SKB_GSO_UDP_L4 as c_uint != 0;
+    if !is_udp_batch || gso_type & sys::SKB_GSO_FRAGLIST as c_uint != 0 {
+        return false;
+    }
+    // SAFETY: A hook may pull its packet. Each read is within the IP header or what was pulled.
+    unsafe {
+        let first_byte = (*skb).data.read();
+        let (protocol_at, udp_at) = if first_byte == IPV4_FIRST_BYTE {
+            (IPV4_PROTOCOL_AT, IPV4_LEN)
+        } else if first_byte >> 4 == 6 {
+            (IPV6_NEXT_HEADER_AT, IPV6_LEN)
+        } else {
+            return false;
+        };
+        if (*skb).data.add(protocol_at).read() != PROTOCOL_UDP {
+            return false;
+        }
+        if !sys::rs_pskb_may_pull(skb, (udp_at + UDP_LEN) as u32) {
+            return false;
+        }
+        let destination = (*skb).data.add(udp_at + UDP_DESTINATION_PORT_AT);
+        destination.cast::<u16>().read_unaligned() == port
+    }
+}
+
+/// The hook. Its private pointer is the port's number.
+///
 /// # Safety
 ///
 /// Only netfilter may call this, on the local input path of IPv4 or IPv6.
@@ -68,21 +107,14 @@ unsafe extern "C" fn mark(
     skb: *mut sys::sk_buff,
     _state: *const sys::nf_hook_state,
 ) -> c_uint {
-    // SAFETY: A hook may change its packet, whose head here starts with a checked IP header. Every
-    // read is within that or what was pulled. Shared information is written once no clone has it.
+    // SAFETY: On that path a packet starts with a checked IP header.
+    if !unsafe { is_batch_for(skb, port.addr() as u16) } {
+        return sys::NF_ACCEPT;
+    }
+    // SAFETY: A hook may change its packet. The shared information is written only once no clone
+    // shares it.
     unsafe {
-        let mask = (sys::SKB_GSO_UDP_L4 | sys::SKB_GSO_FRAGLIST) as c_uint;
-        let is_batch = (*sys::rs_skb_shinfo(skb)).gso_type & mask == sys::SKB_GSO_UDP_L4 as c_uint;
-        let (protocol_at, udp_at) = match (is_batch, (*skb).data.read()) {
-            (true, 0x45) => (9, 20),
-            (true, 0x60..=0x6f) => (6, 40),
-            _ => return sys::NF_ACCEPT,
-        };
-        if (*skb).data.add(protocol_at).read() == PROTOCOL_UDP
-            && sys::rs_pskb_may_pull(skb, (udp_at + UDP_LEN) as u32)
-            && (*skb).data.add(udp_at + 2).cast::<u16>().read_unaligned() == port.addr() as u16
-            && sys::rs_skb_unclone(skb, sys::RS_GFP_PACKET) == 0
-        {
+        if sys::rs_skb_unclone(skb, sys::RS_GFP_PACKET) == 0 {
             (*sys::rs_skb_shinfo(skb)).gso_type |= sys::SKB_GSO_UDP_TUNNEL as c_uint;
         }
     }

@@ -3,11 +3,18 @@
 //! The IP and UDP headers of a datagram.
 
 use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
-use core::ops::Deref;
+use core::ops::{Deref, Range};
 
-const IPV4_LEN: usize = 20;
-const IPV6_LEN: usize = 40;
+pub(super) const IPV4_LEN: usize = 20;
+const IPV4_CHECKSUM: Range<usize> = 10..12;
+const IPV4_ADDRESSES_AT: usize = 12;
+/// The first byte of an IPv4 header without options: its version and its length in words.
+pub(super) const IPV4_FIRST_BYTE: u8 = 0x45;
+pub(super) const IPV6_LEN: usize = 40;
+const IPV6_ADDRESSES_AT: usize = 8;
+const FLOW_LABEL_MASK: u32 = 0xf_ffff;
 pub(super) const UDP_LEN: usize = 8;
+const UDP_LENGTH_AT: usize = 4;
 pub(super) const UDP_CHECKSUM_AT: usize = 6;
 pub(super) const PROTOCOL_UDP: u8 = 17;
 
@@ -33,7 +40,7 @@ impl Addresses {
     /// Both addresses, with IPv4 ones mapped into IPv6.
     #[inline]
     pub fn mapped(&self) -> (Ipv6Addr, Ipv6Addr) {
-        // `to_ipv6_mapped` goes byte by byte.
+        // This is `to_ipv6_mapped`, which is slower because it copies byte by byte.
         let map = |v4: Ipv4Addr| Ipv6Addr::from_bits(0xffff << 32 | u128::from(v4.to_bits()));
         match *self {
             Self::V4(source, destination) => (map(source), map(destination)),
@@ -85,12 +92,13 @@ impl IpUdpHeader {
         let bytes = [0; EncodedHeader::MAX_LEN];
         let mut headers = EncodedHeader { bytes, len: 0 };
         let udp_len = payload_len.wrapping_add(UDP_LEN) as u16;
+        // The two ports, the length and a checksum of zero, to be stored at once.
         let ports = u64::from(self.source_port) << 16 | u64::from(self.destination_port);
         let udp = (ports << 32 | u64::from(udp_len) << 16).to_be_bytes();
-        // Each arm is whole, so that all its offsets are constants.
+        // Each arm writes the UDP header itself, so that the compiler knows every offset.
         match self.addresses {
             Addresses::V4(source, destination) => {
-                headers.put([0x45, self.traffic_class]);
+                headers.put([IPV4_FIRST_BYTE, self.traffic_class]);
                 headers.put(udp_len.wrapping_add(IPV4_LEN as u16).to_be_bytes());
                 headers.put(self.id.to_be_bytes());
                 headers.put(self.fragment.to_be_bytes());
@@ -100,8 +108,10 @@ impl IpUdpHeader {
                 headers.put(udp);
             }
             Addresses::V6(source, destination) => {
+                let version = 6 << 28;
                 let class = u32::from(self.traffic_class) << 20;
-                headers.put((6 << 28 | class | self.flow_label & 0xf_ffff).to_be_bytes());
+                let flow_label = self.flow_label & FLOW_LABEL_MASK;
+                headers.put((version | class | flow_label).to_be_bytes());
                 headers.put(udp_len.to_be_bytes());
                 headers.put([PROTOCOL_UDP, self.hop_limit]);
                 headers.put(source.octets());
@@ -117,7 +127,8 @@ impl IpUdpHeader {
         let (ip, udp) = headers.split_last_chunk::<UDP_LEN>()?;
         let source_port = u16::from_be_bytes([udp[0], udp[1]]);
         let destination_port = u16::from_be_bytes([udp[2], udp[3]]);
-        match (ip.len(), ip.first()? >> 4) {
+        let version = ip.first()? >> 4;
+        match (ip.len(), version) {
             (IPV4_LEN, 4) => Some(Self {
                 addresses: Addresses::V4(field(ip, 12)?.into(), field(ip, 16)?.into()),
                 traffic_class: ip[1],
@@ -135,7 +146,7 @@ impl IpUdpHeader {
                     addresses: Addresses::V6(address(8)?, address(24)?),
                     traffic_class: (first_word >> 20) as u8,
                     hop_limit: ip[7],
-                    flow_label: first_word & 0xf_ffff,
+                    flow_label: first_word & FLOW_LABEL_MASK,
                     id: 0,
                     fragment: 0,
                     source_port,
@@ -160,23 +171,27 @@ impl EncodedHeader {
     /// The IP header alone, with the checksum that the stack gives an IPv4 header.
     pub fn finished_ip(&mut self) -> &[u8] {
         if self.len == IPV4_LEN + UDP_LEN {
-            self.bytes[10..12].fill(0);
+            self.bytes[IPV4_CHECKSUM].fill(0);
             let checksum = !ones_complement_sum(&self.bytes[..IPV4_LEN], 0);
-            self.bytes[10..12].copy_from_slice(&checksum.to_be_bytes());
+            self.bytes[IPV4_CHECKSUM].copy_from_slice(&checksum.to_be_bytes());
         }
         &self.bytes[..self.len - UDP_LEN]
     }
 
     /// Stores the sum of the pseudo header, from which checksum offload starts.
     pub(super) fn begin_udp_checksum(&mut self) {
-        let udp = self.len - UDP_LEN;
-        let addresses = if udp == IPV4_LEN { 12 } else { 8 };
-        let udp_len = u16::from_be_bytes([self.bytes[udp + 4], self.bytes[udp + 5]]);
-        let start = u32::from(udp_len) + u32::from(PROTOCOL_UDP);
-        let sum = ones_complement_sum(&self.bytes[addresses..udp], start);
-        self.bytes[udp + UDP_CHECKSUM_AT..self.len].copy_from_slice(&sum.to_be_bytes());
+        let (ip, udp) = self.bytes[..self.len].split_at_mut(self.len - UDP_LEN);
+        let addresses = if ip.len() == IPV4_LEN {
+            &ip[IPV4_ADDRESSES_AT..]
+        } else {
+            &ip[IPV6_ADDRESSES_AT..]
+        };
+        let udp_len = u16::from_be_bytes([udp[UDP_LENGTH_AT], udp[UDP_LENGTH_AT + 1]]);
+        let sum = ones_complement_sum(addresses, u32::from(udp_len) + u32::from(PROTOCOL_UDP));
+        udp[UDP_CHECKSUM_AT..].copy_from_slice(&sum.to_be_bytes());
     }
 
+    /// Appends `field`.
     #[inline]
     fn put<const N: usize>(&mut self, field: [u8; N]) {
         self.bytes[self.len..self.len + N].copy_from_slice(&field);
@@ -193,15 +208,18 @@ impl Deref for EncodedHeader {
     }
 }
 
+/// The `N` bytes at offset `at`.
 fn field<const N: usize>(header: &[u8], at: usize) -> Option<[u8; N]> {
     header.get(at..)?.first_chunk().copied()
 }
 
+/// The Internet checksum's sum of `start` and the 16-bit words of `bytes` (RFC 1071).
 fn ones_complement_sum(bytes: &[u8], start: u32) -> u16 {
-    let words = bytes.chunks_exact(2);
-    let sum = words.fold(start, |sum, word| {
-        sum + u32::from(u16::from_be_bytes([word[0], word[1]]))
-    });
+    let mut sum = start;
+    for word in bytes.chunks_exact(2) {
+        sum += u32::from(u16::from_be_bytes([word[0], word[1]]));
+    }
+    // Adding the carries back in may carry once more.
     let sum = (sum & 0xffff) + (sum >> 16);
     (sum + (sum >> 16)) as u16
 }

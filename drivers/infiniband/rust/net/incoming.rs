@@ -15,6 +15,13 @@ type ControlBuffer = [c_char; 48];
 /// So many datagrams were dropped because they are empty, or have IP options or extensions.
 pub struct Unsupported(pub usize);
 
+/// What the UDP layer has delivered.
+pub(super) struct Arrival {
+    pub(super) packet: Result<Incoming, Unsupported>,
+    /// The interface by which it came.
+    pub(super) interface: Interface,
+}
+
 /// The UDP payloads of one or more datagrams of one flow, end to end.
 ///
 /// It holds no device, route or socket, so it can be kept for any time. Clones share the bytes.
@@ -36,48 +43,64 @@ unsafe impl Send for Incoming {}
 unsafe impl Sync for Incoming {}
 
 impl Incoming {
-    /// Takes over a packet from the UDP layer, and tells by which interface it came.
+    /// Takes over a packet from the UDP layer. It is dropped if the CPU cannot read its fragments.
     ///
     /// # Safety
     ///
     /// The caller must be an `encap_rcv` function, and pass the packet that it was given.
     #[inline]
-    pub(super) unsafe fn adopt(
-        skb: NonNull<sys::sk_buff>,
-    ) -> Option<(Result<Self, Unsupported>, Interface)> {
+    pub(super) unsafe fn adopt(skb: NonNull<sys::sk_buff>) -> Option<Arrival> {
         let raw = skb.as_ptr();
-        // SAFETY: The packet is ours alone, its headers up to the end of the UDP header are in
-        // its head, and RCU keeps its device. A header fits the control buffer, which the IP
-        // layer needs no more once the interface has been read from it. A refused packet is
-        // dropped without a look at its header.
-        unsafe {
-            if !sys::rs_skb_frags_readable(raw) {
-                sys::rs_dev_consume_skb_any(raw);
-                return None;
-            }
-            let start = sys::rs_skb_network_header(raw);
-            let len = (*raw).data.offset_from(start) as usize + UDP_LEN;
-            let mut headers = [0; EncodedHeader::MAX_LEN];
-            Target::from(&mut headers[..]).copy_from(Source::from_raw(start, len));
-
-            let device = NetDevice::from_raw(sys::rs_skb_dev(raw));
-            let index = match headers[0] >> 4 {
-                4 => sys::rs_inet_iif(raw),
-                _ => sys::rs_inet6_iif(raw),
-            };
-            let namespace = device.interface().namespace;
-            let arrival = Interface { namespace, index };
-            sys::rs_skb_detach(raw);
-            let incoming = Self(skb);
-            let (total, each) = (incoming.payload_len(), incoming.segment_len().max(1));
-            let (Some(header), 1..) = (headers.get(..len).and_then(IpUdpHeader::decode), total)
-            else {
-                return Some((Err(Unsupported(total.div_ceil(each).max(1))), arrival));
-            };
-            let control: *mut ControlBuffer = &raw mut (*raw).cb;
-            control.cast::<IpUdpHeader>().write(header);
-            Some((Ok(incoming), arrival))
+        // SAFETY: The packet is ours alone.
+        if !unsafe { sys::rs_skb_frags_readable(raw) } {
+            // SAFETY: This gives up the caller's reference.
+            unsafe { sys::rs_dev_consume_skb_any(raw) };
+            return None;
         }
+        // SAFETY: Its headers, up to the end of the UDP header at `data`, are in its head.
+        let headers = unsafe {
+            let start = sys::rs_skb_network_header(raw);
+            Source::from_raw(start, (*raw).data.offset_from(start) as usize + UDP_LEN)
+        };
+        let mut copy = [0; EncodedHeader::MAX_LEN];
+        Target::from(&mut copy[..]).copy_from(headers);
+        let header = copy.get(..headers.len()).and_then(IpUdpHeader::decode);
+
+        let ip_version = copy[0] >> 4;
+        // SAFETY: RCU keeps the packet's device, and its control buffer is still the IP layer's.
+        let interface = unsafe {
+            let device = NetDevice::from_raw(sys::rs_skb_dev(raw));
+            Interface {
+                namespace: device.interface().namespace,
+                index: match ip_version {
+                    4 => sys::rs_inet_iif(raw),
+                    _ => sys::rs_inet6_iif(raw),
+                },
+            }
+        };
+        // SAFETY: The packet is ours alone.
+        unsafe { sys::rs_skb_detach(raw) };
+
+        // INVARIANT: It gets its header below, or is dropped without a look at that.
+        let incoming = Self(skb);
+        let packet = match header {
+            Some(header) if incoming.payload_len() > 0 => {
+                // SAFETY: A header fits the control buffer, which the IP layer needs no more.
+                unsafe {
+                    let control: *mut ControlBuffer = &raw mut (*raw).cb;
+                    control.cast::<IpUdpHeader>().write(header);
+                }
+                Ok(incoming)
+            }
+            _ => Err(Unsupported(incoming.datagrams())),
+        };
+        Some(Arrival { packet, interface })
+    }
+
+    /// How many datagrams this stands for. An empty one counts too.
+    fn datagrams(&self) -> usize {
+        let segment_len = self.segment_len().max(1);
+        self.payload_len().div_ceil(segment_len).max(1)
     }
 
     /// The headers of the first datagram.
@@ -111,7 +134,7 @@ impl Incoming {
         unsafe { (*self.0.as_ptr()).truesize as usize }
     }
 
-    /// The bytes from `offset` on that lie together in memory: at least one, before the end.
+    /// The bytes from `offset` on that lie together in memory: at least one, unless that is the end.
     #[inline]
     pub fn piece(&self, offset: usize) -> Source<'_> {
         // SAFETY: The type invariant is what the function requires.
@@ -119,6 +142,8 @@ impl Incoming {
     }
 }
 
+/// The contiguous bytes at `offset` in the data of `skb`, or none at its end.
+///
 /// # Safety
 ///
 /// `skb` must stay as it is during `'a`, and its fragments must be readable.

@@ -51,7 +51,8 @@ impl Membership {
 
 impl Drop for Membership {
     fn drop(&mut self) {
-        let (_rtnl, rcu) = (rtnl_lock(), rcu::read_lock());
+        let _rtnl = rtnl_lock();
+        let rcu = rcu::read_lock();
         // SAFETY: RCU is held, which protects the lists of namespaces and of devices.
         let device = unsafe { sys::rs_dev_get_by_cookie_rcu(self.namespace_cookie, self.ifindex) };
         rcu.unlock();
@@ -68,7 +69,9 @@ impl Drop for Membership {
                         sys::rs_ip_mc_dec_group(ipv4, be32(v4));
                     }
                 }
-                IpAddr::V6(v6) => _ = sys::ipv6_dev_mc_dec(device, &in6_addr(v6)),
+                IpAddr::V6(v6) => {
+                    sys::ipv6_dev_mc_dec(device, &in6_addr(v6));
+                }
             }
         }
     }

@@ -5,7 +5,7 @@
 use super::{be32, in6_addr, millis, Addresses, Interface, Mac, NetDevice, Route};
 use crate::sys;
 use core::net::{IpAddr, Ipv6Addr};
-use core::ptr::{from_ref, null, NonNull};
+use core::ptr::{from_ref, null};
 
 /// A copy of a neighbour entry. The entry itself is never held, as it pins its device.
 #[derive(Clone, Copy)]
@@ -38,12 +38,15 @@ impl Neighbour {
                 IpAddr::V6(_) => return None,
             }
         };
+        if entry.is_null() {
+            return None;
+        }
         // SAFETY: The lookup returned a counted reference, which is given back after the copy.
-        NonNull::new(entry).and_then(|_| unsafe {
+        unsafe {
             let neighbour = Self::read(entry);
             sys::rs_neigh_release(entry);
             neighbour
-        })
+        }
     }
 
     /// Copies an entry, if it is an IP neighbour on Ethernet.
@@ -52,31 +55,36 @@ impl Neighbour {
     ///
     /// The caller must hold a reference to `entry`.
     pub(super) unsafe fn read(entry: *mut sys::neighbour) -> Option<Self> {
-        // SAFETY: An entry holds its device, and its key has the length of its table's keys.
-        let (device, address) = unsafe {
+        // SAFETY: An entry's key has the length of its table's keys.
+        let address = unsafe {
             let key = &raw const (*entry).primary_key;
-            let address = match (*(*entry).tbl).family as u32 {
+            match (*(*entry).tbl).family as u32 {
                 sys::AF_INET => IpAddr::from(key.cast::<[u8; 4]>().read()),
                 sys::AF_INET6 => IpAddr::from(key.cast::<[u8; 16]>().read()),
                 _ => return None,
-            };
-            (NetDevice::from_raw((*entry).dev), address)
+            }
         };
+        // SAFETY: An entry holds its device.
+        let device = unsafe { NetDevice::from_raw((*entry).dev) };
         if !device.is_ethernet() {
             return None;
         }
         let mut hardware = [0; sys::MAX_ADDR_LEN as usize];
-        // SAFETY: The buffer holds any address, and the stack reads these fields without a lock.
-        let (state, confirmed) = unsafe {
-            sys::rs_neigh_ha_snapshot(hardware.as_mut_ptr(), entry);
-            let state = (&raw const (*entry).nud_state).read_volatile();
-            (state, (&raw const (*entry).confirmed).read_volatile())
+        // SAFETY: The buffer holds any address.
+        unsafe { sys::rs_neigh_ha_snapshot(hardware.as_mut_ptr(), entry) };
+        // SAFETY: The stack too reads this field without a lock.
+        let state = unsafe { (&raw const (*entry).nud_state).read_volatile() };
+        // SAFETY: As for `state`.
+        let confirmed = unsafe { (&raw const (*entry).confirmed).read_volatile() };
+        let mac = if state & sys::RS_NUD_VALID != 0 {
+            hardware.first_chunk().copied().map(Mac)
+        } else {
+            None
         };
-        let known = state & sys::RS_NUD_VALID != 0;
         Some(Self {
             interface: device.interface(),
             address,
-            mac: hardware.first_chunk().copied().filter(|_| known).map(Mac),
+            mac,
             is_static: u32::from(state) & (sys::NUD_NOARP | sys::NUD_PERMANENT) != 0,
             confirmed: millis(confirmed as u64),
         })
@@ -95,21 +103,31 @@ impl Neighbour {
         match addresses {
             // SAFETY: It is an Ethernet device in a live namespace, so six bytes are an address.
             Addresses::V4(source, target) => unsafe {
-                let at = at.as_ref().map_or(null(), |mac| mac.0.as_ptr());
-                let (request, arp) = (sys::ARPOP_REQUEST as i32, sys::ETH_P_ARP as i32);
-                let (source, target) = (be32(source), be32(target));
-                sys::arp_send(request, arp, target, device, source, at, null(), null());
+                sys::arp_send(
+                    sys::ARPOP_REQUEST as i32,
+                    sys::ETH_P_ARP as i32,
+                    be32(target),
+                    device,
+                    be32(source),
+                    at.as_ref().map_or(null(), |mac| mac.0.as_ptr()),
+                    null(),
+                    null(),
+                );
             },
             Addresses::V6(source, target) => {
-                let to = at.map_or(solicited_node(target), |_| target);
-                let [source, target, to] = [source, target, to].map(in6_addr);
+                let destination = match at {
+                    Some(_) => in6_addr(target),
+                    None => in6_addr(solicited_node(target)),
+                };
+                let source = in6_addr(source);
+                let target = in6_addr(target);
                 // SAFETY: The namespace is alive, and has IPv6 state if IPv6 is enabled.
                 // Sending consumes the packet.
                 unsafe {
                     if sys::rs_ipv6_mod_enabled() {
                         let packet = sys::ndisc_ns_create(device, &target, &source, 0);
                         if !packet.is_null() {
-                            sys::ndisc_send_skb(packet, &to, &source);
+                            sys::ndisc_send_skb(packet, &destination, &source);
                         }
                     }
                 }
@@ -121,5 +139,5 @@ impl Neighbour {
 /// The group that the owner of `target` listens on (RFC 4291, 2.7.1).
 fn solicited_node(target: Ipv6Addr) -> Ipv6Addr {
     const PREFIX: Ipv6Addr = Ipv6Addr::new(0xff02, 0, 0, 0, 0, 1, 0xff00, 0);
-    Ipv6Addr::from_bits(PREFIX.to_bits() | target.to_bits() & 0xff_ffff)
+    Ipv6Addr::from_bits(PREFIX.to_bits() | (target.to_bits() & 0xff_ffff))
 }

@@ -38,7 +38,7 @@ type Head = sys::notifier_block;
 type Callback = unsafe extern "C" fn(*mut Head, c_ulong, *mut c_void) -> c_int;
 type ChainCall = unsafe extern "C" fn(*mut Head) -> c_int;
 
-/// The chain's pointer to the first field is one to the whole.
+/// A notifier block and its listener. The chain's pointer to the first field is one to the whole.
 #[repr(C)]
 struct Block<T> {
     block: Opaque<Head>,
@@ -61,6 +61,8 @@ unsafe impl<T: Send + Sync> Send for Notifier<T> {}
 unsafe impl<T: Send + Sync> Sync for Notifier<T> {}
 
 impl<T> Notifier<T> {
+    /// Puts `listener` on a chain, by way of `add`.
+    ///
     /// # Safety
     ///
     /// `call` must suit the chain and expect a `Block<T>`, and `remove` must undo
@@ -103,11 +105,11 @@ impl<T: DeviceListener> Notifier<T> {
             sys::NETDEV_UNREGISTER => DeviceEvent::Unregister,
             _ => return sys::NOTIFY_DONE as c_int,
         };
-        // SAFETY: The chain passes our block, and a record that names a device in use.
-        let (block, device) = unsafe {
-            let device = (*info.cast::<sys::netdev_notifier_info>()).dev;
-            (&*block.cast::<Block<T>>(), NetDevice::from_raw(device))
-        };
+        // SAFETY: The chain passes our block.
+        let block = unsafe { &*block.cast::<Block<T>>() };
+        // SAFETY: It also passes a record that names a device in use.
+        let device =
+            unsafe { NetDevice::from_raw((*info.cast::<sys::netdev_notifier_info>()).dev) };
         block.listener.device_changed(device, event);
         sys::NOTIFY_DONE as c_int
     }
@@ -127,10 +129,10 @@ impl<T: NeighbourListener> Notifier<T> {
     /// Only the netevent chain may call this, with the block of a `Block<T>`.
     unsafe extern "C" fn on_netevent(block: *mut Head, event: c_ulong, ptr: *mut c_void) -> c_int {
         if event as u32 == sys::NETEVENT_NEIGH_UPDATE {
-            // SAFETY: The chain passes our block, and with this event a neighbour that it holds.
-            let (block, neighbour) =
-                unsafe { (&*block.cast::<Block<T>>(), Neighbour::read(ptr.cast())) };
-            if let Some(neighbour) = neighbour {
+            // SAFETY: The chain passes our block.
+            let block = unsafe { &*block.cast::<Block<T>>() };
+            // SAFETY: With this event it passes a neighbour that it holds.
+            if let Some(neighbour) = unsafe { Neighbour::read(ptr.cast()) } {
                 block.listener.neighbour_changed(&neighbour);
             }
         }

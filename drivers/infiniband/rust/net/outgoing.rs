@@ -12,12 +12,15 @@ use kernel::sync::Arc;
 
 /// A first payload up to this length goes beside the headers, and needs no page.
 const MAX_INLINE: usize = 256;
-/// With any link's header, this stays under the 64 KiB that devices take in one piece.
+/// The most payload in one packet. With any link's header, that stays under the 64 KiB that
+/// devices take in one piece.
 const MAX_LEN: usize = 0xffff - EncodedHeader::MAX_LEN - 128;
-/// As many as receive offload merges.
+/// The most datagrams in one packet, which is as many as receive offload merges.
 const MAX_SEGMENTS: usize = 64;
 const HEADROOM: usize = sys::RS_LL_MAX_HEADER as usize + EncodedHeader::MAX_LEN;
 
+/// A packet that is freed when this is dropped.
+///
 /// # Invariants
 ///
 /// Only the holder can reach the packet.
@@ -58,8 +61,11 @@ impl Outgoing {
         if !(1..=MAX_LEN).contains(&segment_len) {
             return Err(EINVAL);
         }
-        let inline = Some(segment_len).filter(|&len| len <= MAX_INLINE);
-        let size = HEADROOM + inline.unwrap_or(0);
+        let size = if segment_len <= MAX_INLINE {
+            HEADROOM + segment_len
+        } else {
+            HEADROOM
+        };
         // SAFETY: The flags suit any context.
         let skb = unsafe { sys::rs_alloc_skb(size as u32, sys::RS_GFP_PACKET) };
         let skb = Skb(NonNull::new(skb).ok_or(ENOMEM)?);
@@ -94,8 +100,9 @@ impl Outgoing {
         if self.segments == 0 {
             return len == self.segment_len;
         }
+        let are_all_full_length = self.len == self.segments * self.segment_len;
         (1..=self.segment_len).contains(&len)
-            && self.len == self.segments * self.segment_len
+            && are_all_full_length
             && self.segments < MAX_SEGMENTS
             && self.len + len <= MAX_LEN
             && self.fragments + 1 < sys::RS_MAX_SKB_FRAGS
@@ -112,30 +119,39 @@ impl Outgoing {
         (len, most): (usize, usize),
         write: impl FnOnce(&mut [u8]) -> usize,
     ) -> Result<usize> {
-        let skb = self.skb.as_ref().filter(|_| self.accepts(len));
-        let skb = skb.ok_or(EINVAL)?.0.as_ptr();
-        let inline = self.segments == 0 && len <= MAX_INLINE;
-        let (segments_left, bytes_left) = (MAX_SEGMENTS - self.segments, MAX_LEN - self.len);
-        let is_full_length = len == self.segment_len;
-        let room = match inline {
+        let skb = self.skb.as_ref().ok_or(EINVAL)?.0.as_ptr();
+        if !self.accepts(len) {
+            return Err(EINVAL);
+        }
+        let is_inline = self.segments == 0 && len <= MAX_INLINE;
+        // Nothing may follow a payload that is shorter than the first.
+        let may_add_several = most > 1 && len == self.segment_len;
+        let segments_left = MAX_SEGMENTS - self.segments;
+        let bytes_left = MAX_LEN - self.len;
+
+        let room = if is_inline {
             // SAFETY: The packet is empty and ours, and has this room by the type invariant.
-            true => unsafe {
+            unsafe {
                 (*skb).data.write_bytes(0, len);
                 core::slice::from_raw_parts_mut((*skb).data, len)
-            },
-            false => self.page_room(pool, len).ok_or(ENOMEM)?,
+            }
+        } else {
+            self.page_room(pool, len).ok_or(ENOMEM)?
         };
-        let most = match most > 1 && is_full_length {
-            true => most
-                .min(segments_left)
-                .min(room.len().min(bytes_left) / len),
-            false => 1,
+        let count = if may_add_several {
+            let fitting = room.len().min(bytes_left) / len;
+            most.min(segments_left).min(fitting)
+        } else {
+            1
         };
-        let added = write(room.get_mut(..most * len).ok_or(EINVAL)?).min(most);
-        match inline {
+        let room = room.get_mut(..count * len).ok_or(EINVAL)?;
+        let added = write(room).min(count);
+
+        if is_inline {
             // SAFETY: The room is there by the type invariant, and `added` is at most 1.
-            true => _ = unsafe { sys::skb_put(skb, (added * len) as u32) },
-            false => self.pending += added * len,
+            unsafe { sys::skb_put(skb, (added * len) as u32) };
+        } else {
+            self.pending += added * len;
         }
         self.segments += added;
         self.len += added * len;
@@ -158,8 +174,8 @@ impl Outgoing {
         confirm: bool,
         buffer: Option<&SendBuffer>,
     ) -> Result {
-        let ipv4 = header.addresses.is_ipv4();
-        if self.segments == 0 || ipv4 != route.is_ipv4() {
+        let is_ipv4 = header.addresses.is_ipv4();
+        if self.segments == 0 || is_ipv4 != route.is_ipv4() {
             return Err(EINVAL);
         }
         let net = route.namespace().ok_or(ENODEV)?;
@@ -179,7 +195,11 @@ impl Outgoing {
             headers.begin_udp_checksum();
         }
         let udp_at = (headers.len() - UDP_LEN) as u16;
-        let protocol = if ipv4 { sys::ETH_P_IP } else { sys::ETH_P_IPV6 } as u16;
+        let protocol = if is_ipv4 {
+            sys::ETH_P_IP
+        } else {
+            sys::ETH_P_IPV6
+        } as u16;
         let hash = flow_hash(header);
         // SAFETY: The headers fit in the headroom and describe the packet, whose family is the
         // route's. RCU keeps the route and the namespace, and the stack consumes the packet.
@@ -195,42 +215,60 @@ impl Outgoing {
                 (*shared).gso_segs = self.segments as u16;
             }
             sys::rs_skb_set_dst(skb, route.dst.as_ptr(), confirm);
-            match ipv4 {
-                true => sys::ip_local_out(net, core::ptr::null_mut(), skb),
-                false => sys::ip6_local_out(net, core::ptr::null_mut(), skb),
+            if is_ipv4 {
+                sys::ip_local_out(net, core::ptr::null_mut(), skb)
+            } else {
+                sys::ip6_local_out(net, core::ptr::null_mut(), skb)
             }
         };
         match verdict {
             ..0 => Err(Error::from_errno(verdict)),
             0 => Ok(()),
+            // These are the `NET_XMIT_*` codes of a queue that is full.
             1.. => Err(ENOBUFS),
         }
     }
 
-    /// At least `len` bytes.
+    /// At least `len` unused bytes in a page, after the pending payload if they fit there.
     #[inline]
     fn page_room(&mut self, pool: &Arc<PagePool>, len: usize) -> Option<&mut [u8]> {
         let current = self.pages.as_mut().and_then(CpuPages::current);
         if current.is_none_or(|page| page.unused().len() < self.pending + len) {
             self.attach_pending();
-            self.pages = self.pages.take().or_else(|| CpuPages::take(pool));
+            if self.pages.is_none() {
+                self.pages = CpuPages::take(pool);
+            }
             self.pages.as_mut()?.make_room(len)?;
         }
         let unused = self.pages.as_mut()?.current()?.unused();
         unused.get_mut(self.pending..)
     }
 
+    /// Makes the pending payload a fragment of the packet.
     #[inline]
     fn attach_pending(&mut self) {
         let len = core::mem::take(&mut self.pending);
-        let page = self.pages.as_mut().and_then(CpuPages::current);
-        if let (Some(skb), Some(page), 1..) = (&self.skb, page, len) {
-            let (page, offset) = page.share(len);
-            let (index, offset, len) = (self.fragments as c_int, offset as c_int, len as c_int);
-            // SAFETY: The fragment is free by the type invariant, and takes the new reference.
-            unsafe { sys::rs_skb_add_rx_frag(skb.0.as_ptr(), index, page, offset, len) };
-            self.fragments += 1;
+        if len == 0 {
+            return;
         }
+        let Some(skb) = &self.skb else {
+            return;
+        };
+        let Some(page) = self.pages.as_mut().and_then(CpuPages::current) else {
+            return;
+        };
+        let shared = page.share(len);
+        // SAFETY: The fragment is free by the type invariant, and takes the new reference.
+        unsafe {
+            sys::rs_skb_add_rx_frag(
+                skb.0.as_ptr(),
+                self.fragments as c_int,
+                shared.page,
+                shared.offset as c_int,
+                len as c_int,
+            );
+        }
+        self.fragments += 1;
     }
 }
 
@@ -240,7 +278,8 @@ fn flow_hash(header: &IpUdpHeader) -> u32 {
         super::Addresses::V4(from, to) => from.to_bits().rotate_left(8) ^ to.to_bits(),
         super::Addresses::V6(from, to) => (from.to_bits() << 8 ^ to.to_bits()) as u32,
     };
-    let mixed =
-        (addresses.rotate_left(16) ^ u32::from(header.source_port)).wrapping_mul(0x61c8_8647);
-    mixed ^ mixed >> 16
+    let flow = addresses.rotate_left(16) ^ u32::from(header.source_port);
+    // This is the kernel's `hash_32()`, with its upper half folded into the lower.
+    let mixed = flow.wrapping_mul(0x61c8_8647);
+    mixed ^ (mixed >> 16)
 }

@@ -17,6 +17,15 @@ use kernel::sync::{barrier, Arc};
 const PAGE_LEN: usize = 32 << 10;
 /// The most that a CPU keeps, which it reaches only with that many in flight.
 const PAGES_PER_CPU: usize = 16;
+/// The payloads of two packets never share a cache line.
+const CACHE_LINE: usize = 64;
+
+/// Bytes of a page that have been given away.
+pub(super) struct SharedBytes {
+    /// A new counted reference to the page.
+    pub(super) page: *mut sys::page,
+    pub(super) offset: usize,
+}
 
 /// A compound page that is filled from the front.
 ///
@@ -35,34 +44,35 @@ pub(super) struct Page {
 unsafe impl Send for Page {}
 
 impl Page {
-    fn allocate(at_least: usize) -> Option<Self> {
-        let order = |len: usize| len.div_ceil(PAGE_SIZE).next_power_of_two().ilog2();
-        let least_order = order(at_least);
-        let best_order = least_order.max(order(PAGE_LEN));
-        [best_order, least_order].into_iter().find_map(|order| {
-            // SAFETY: The flags suit any context, and ask for a cleared compound page.
-            let page = unsafe { sys::rs_alloc_pages(sys::RS_GFP_PACKET_PAGES, order) };
-            let page = NonNull::new(page)?;
-            Some(Self {
-                page,
-                // SAFETY: The page is ours, and in the direct map.
-                start: unsafe { sys::rs_packet_page_address(page.as_ptr()) }.cast(),
-                size: PAGE_SIZE << order,
-                used: 0,
-            })
+    /// A page of `PAGE_LEN` bytes if there is one, and else of at least `min_len`.
+    fn allocate(min_len: usize) -> Option<Self> {
+        let order_for = |len: usize| len.div_ceil(PAGE_SIZE).next_power_of_two().ilog2();
+        Self::of_order(order_for(min_len.max(PAGE_LEN)))
+            .or_else(|| Self::of_order(order_for(min_len)))
+    }
+
+    fn of_order(order: u32) -> Option<Self> {
+        // SAFETY: The flags suit any context, and ask for a cleared compound page.
+        let page = NonNull::new(unsafe { sys::rs_alloc_pages(sys::RS_GFP_PACKET_PAGES, order) })?;
+        Some(Self {
+            page,
+            // SAFETY: The page is ours, and in the direct map.
+            start: unsafe { sys::rs_packet_page_address(page.as_ptr()) }.cast(),
+            size: PAGE_SIZE << order,
+            used: 0,
         })
     }
 
     /// Starts again from the front if nobody else holds the page, and tells whether it did.
     fn reclaim(&mut self) -> bool {
         // SAFETY: Our reference keeps the page allocated.
-        let alone = unsafe { sys::rs_page_ref_count(self.page.as_ptr()) } == 1;
-        if alone {
+        let is_unshared = unsafe { sys::rs_page_ref_count(self.page.as_ptr()) } == 1;
+        if is_unshared {
             // With the branch, this orders our writes after the last holder's reads.
             barrier::smp_mb(barrier::Read);
             self.used = 0;
         }
-        alone
+        is_unshared
     }
 
     /// The bytes that nobody else looks at.
@@ -72,13 +82,16 @@ impl Page {
         unsafe { core::slice::from_raw_parts_mut(self.start.add(self.used), self.size - self.used) }
     }
 
-    /// Gives away the next `len` unused bytes: a new reference to the page, and their offset.
-    pub(super) fn share(&mut self, len: usize) -> (*mut sys::page, usize) {
+    /// Gives away the next `len` unused bytes.
+    pub(super) fn share(&mut self, len: usize) -> SharedBytes {
         let offset = self.used;
-        self.used = (offset + len).next_multiple_of(64).min(self.size);
+        self.used = (offset + len).next_multiple_of(CACHE_LINE).min(self.size);
         // SAFETY: Our reference keeps the count above zero.
         unsafe { sys::rs_get_packet_page(self.page.as_ptr()) };
-        (self.page.as_ptr(), offset)
+        SharedBytes {
+            page: self.page.as_ptr(),
+            offset,
+        }
     }
 }
 
@@ -93,9 +106,26 @@ impl Drop for Page {
 #[derive(Default)]
 struct Pages {
     pages: [Option<Page>; PAGES_PER_CPU],
+    /// The index of the page that is being filled.
     current: usize,
 }
 
+impl Pages {
+    /// Finds a page of at least `len` bytes that the network has let go of, and empties it.
+    fn reclaim(&mut self, len: usize) -> Option<usize> {
+        for (index, page) in self.pages.iter_mut().enumerate() {
+            if let Some(page) = page {
+                if page.size >= len && page.reclaim() {
+                    return Some(index);
+                }
+            }
+        }
+        None
+    }
+}
+
+/// Where a CPU's pages are while no builder has them.
+///
 /// # Invariants
 ///
 /// The pointer is null or an owned result of `KBox::into_raw`.
@@ -106,8 +136,11 @@ impl Slot {
     fn replace(&self, pages: Option<KBox<Pages>>) -> Option<KBox<Pages>> {
         let new = pages.map_or(null_mut(), KBox::into_raw);
         let old = self.0.xchg(new, Full);
+        if old.is_null() {
+            return None;
+        }
         // SAFETY: The exchange made the old box ours.
-        (!old.is_null()).then(|| unsafe { KBox::from_raw(old) })
+        Some(unsafe { KBox::from_raw(old) })
     }
 }
 
@@ -142,14 +175,19 @@ impl PagePool {
 /// A CPU's pages, while a builder has them.
 pub(super) struct CpuPages {
     pool: Arc<PagePool>,
+    /// It is `None` only during the drop.
     pages: Option<KBox<Pages>>,
 }
 
 impl CpuPages {
+    /// Takes this CPU's pages, or starts without any if another builder has them.
     pub(super) fn take(pool: &Arc<PagePool>) -> Option<Self> {
-        let fresh = || KBox::new(Pages::default(), GFP_ATOMIC | __GFP_NOWARN).ok();
+        let pages = match pool.slot()?.replace(None) {
+            Some(pages) => pages,
+            None => KBox::new(Pages::default(), GFP_ATOMIC | __GFP_NOWARN).ok()?,
+        };
         Some(Self {
-            pages: Some(pool.slot()?.replace(None).or_else(fresh)?),
+            pages: Some(pages),
             pool: pool.clone(),
         })
     }
@@ -169,14 +207,16 @@ impl CpuPages {
                 return Some(());
             }
         }
-        let Pages { pages, current } = &mut **self.pages.as_mut()?;
-        let reclaims = |page: &mut Page| page.size >= len && page.reclaim();
-        let idle = (pages.iter_mut()).position(|slot| slot.as_mut().is_some_and(reclaims));
-        let place = idle.or_else(|| pages.iter().position(Option::is_none));
-        *current = place.unwrap_or((*current + 1) % PAGES_PER_CPU);
-        if idle.is_none() {
-            *pages.get_mut(*current)? = Some(Page::allocate(len)?);
+        let pages = self.pages.as_mut()?;
+        if let Some(index) = pages.reclaim(len) {
+            pages.current = index;
+            return Some(());
         }
+        // With no place free, the pool gives up a page that is still in flight.
+        let free_place = pages.pages.iter().position(Option::is_none);
+        let index = free_place.unwrap_or((pages.current + 1) % PAGES_PER_CPU);
+        pages.current = index;
+        *pages.pages.get_mut(index)? = Some(Page::allocate(len)?);
         Some(())
     }
 }

@@ -4,7 +4,7 @@
 
 use super::{be32, in6_addr, Addresses, Interface, Name, NetDevice};
 use crate::{sync::AccessOnce, sys};
-use core::net::IpAddr;
+use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use core::ptr::{null_mut, NonNull};
 use kernel::error::from_err_ptr;
 use kernel::prelude::*;
@@ -29,59 +29,100 @@ pub struct Flow<'a> {
 }
 
 impl Flow<'_> {
-    /// Whether a lookup would rest on an IPv4 destination being on the link for want of a route.
+    /// Whether the destination is an IPv4 address that has no route. A bound lookup would then
+    /// guess that it is on the link.
     pub fn is_guessed(&self) -> bool {
         let rcu = rcu::read_lock();
-        match (self.device.live_namespace(&rcu), self.ipv4()) {
-            // SAFETY: The namespace is alive, and RCU is held.
-            (Some(net), Some(mut flow)) => unsafe { sys::rs_fib_lookup(net, &mut flow) != 0 },
-            _ => false,
+        let Some(net) = self.device.live_namespace(&rcu) else {
+            return false;
+        };
+        let Addresses::V4(source, destination) = self.addresses else {
+            return false;
+        };
+        let mut flow = self.flowi4(source, destination);
+        // SAFETY: The namespace is alive, and RCU is held.
+        unsafe { sys::rs_fib_lookup(net, &mut flow) != 0 }
+    }
+
+    /// The index of the device to ask for, or 0 for any.
+    fn output_interface(&self) -> c_int {
+        if self.bound {
+            self.device.interface().index
+        } else {
+            0
         }
     }
 
-    fn ipv4(&self) -> Option<sys::flowi4> {
-        let Addresses::V4(from, to) = self.addresses else {
-            return None;
-        };
-        let (class, port) = (self.traffic_class, self.destination_port.to_be());
-        let index = self.device.interface().index;
-        let oif = if self.bound { index } else { 0 };
+    fn flowi4(&self, source: Ipv4Addr, destination: Ipv4Addr) -> sys::flowi4 {
         // SAFETY: A flow is numbers, so zeros are valid, and the helper only fills it in.
         unsafe {
             let mut flow = core::mem::zeroed();
-            sys::rs_flowi4_init_udp(&mut flow, oif, class, be32(to), be32(from), port);
-            Some(flow)
+            sys::rs_flowi4_init_udp(
+                &mut flow,
+                self.output_interface(),
+                self.traffic_class,
+                be32(destination),
+                be32(source),
+                self.destination_port.to_be(),
+            );
+            flow
         }
     }
 
-    /// A counted reference to the route, and the cookie to check it with.
+    fn flowi6(&self, source: Ipv6Addr, destination: Ipv6Addr) -> sys::flowi6 {
+        // SAFETY: A flow is numbers, so zeros are valid, and the helper only fills it in.
+        unsafe {
+            let mut flow = core::mem::zeroed();
+            sys::rs_flowi6_init_udp(
+                &mut flow,
+                self.output_interface(),
+                self.traffic_class,
+                &in6_addr(destination),
+                &in6_addr(source),
+                self.destination_port.to_be(),
+            );
+            flow
+        }
+    }
+
+    /// Asks the routing tables of `net`.
     ///
     /// # Safety
     ///
     /// `net` must be in working order.
-    unsafe fn look_up(&self, net: *mut sys::net) -> Result<(*mut sys::dst_entry, u32)> {
-        let Addresses::V6(from, to) = self.addresses else {
-            let mut flow = self.ipv4().ok_or(EINVAL)?;
-            // SAFETY: The caller guarantees that `net` works. A route starts with its `dst_entry`.
-            let route = unsafe { sys::ip_route_output_flow(net, &mut flow, null_mut()) };
-            return Ok((from_err_ptr(route)?.cast(), 0));
-        };
-        let (class, port) = (self.traffic_class, self.destination_port.to_be());
-        let index = self.device.interface().index;
-        let oif = if self.bound { index } else { 0 };
-        let (from, to) = (in6_addr(from), in6_addr(to));
-        // SAFETY: `net` works, and so has IPv6 state if IPv6 is enabled. Zeros are a valid flow.
-        unsafe {
-            if !sys::rs_ipv6_mod_enabled() {
-                return Err(ENODEV);
+    unsafe fn look_up(&self, net: *mut sys::net) -> Result<Found> {
+        match self.addresses {
+            Addresses::V4(source, destination) => {
+                let mut flow = self.flowi4(source, destination);
+                // SAFETY: The caller guarantees that `net` works.
+                let route = unsafe { sys::ip_route_output_flow(net, &mut flow, null_mut()) };
+                Ok(Found {
+                    // An IPv4 route starts with its `dst_entry`.
+                    dst: from_err_ptr(route)?.cast(),
+                    cookie: 0,
+                })
             }
-            let mut flow = core::mem::zeroed();
-            sys::rs_flowi6_init_udp(&mut flow, oif, class, &to, &from, port);
-            let route = sys::ip6_dst_lookup_flow(net, null_mut(), &mut flow, null_mut());
-            let route = from_err_ptr(route)?;
-            Ok((route, sys::rs_rt6_get_cookie(route)))
+            // SAFETY: `net` works, and so has IPv6 state if IPv6 is enabled.
+            Addresses::V6(source, destination) => unsafe {
+                if !sys::rs_ipv6_mod_enabled() {
+                    return Err(ENODEV);
+                }
+                let mut flow = self.flowi6(source, destination);
+                let dst = sys::ip6_dst_lookup_flow(net, null_mut(), &mut flow, null_mut());
+                let dst = from_err_ptr(dst)?;
+                let cookie = sys::rs_rt6_get_cookie(dst);
+                Ok(Found { dst, cookie })
+            },
         }
     }
+}
+
+/// The result of a lookup.
+struct Found {
+    /// A counted reference to the route.
+    dst: *mut sys::dst_entry,
+    /// What `dst_check()` needs to tell whether the route is still good.
+    cookie: u32,
 }
 
 /// A route that was good a moment ago.
@@ -112,7 +153,10 @@ impl<'a> Route<'a> {
         self.device().interface()
     }
 
-    /// Not public: it may be too late for a counted reference, which `&NetDevice` would allow.
+    /// The device by which packets leave.
+    ///
+    /// This is not public, because `&NetDevice` allows a counted reference, and the device may be
+    /// too far into its deletion for one.
     #[inline]
     pub(super) fn device(self) -> &'a NetDevice {
         // SAFETY: A route always has a device, which RCU keeps allocated.
@@ -170,6 +214,7 @@ impl<'a> Route<'a> {
         u32::from(unsafe { sys::rs_dst_family(self.dst.as_ptr()) }) == sys::AF_INET
     }
 
+    /// The route's namespace, unless its device is being deleted.
     #[inline]
     pub(super) fn namespace(self) -> Option<*mut sys::net> {
         self.device().live_namespace(self.rcu)
@@ -188,7 +233,7 @@ impl<'a> Route<'a> {
 #[pin_data(PinnedDrop)]
 pub struct RouteCache {
     dst: Atomic<*mut sys::dst_entry>,
-    /// The owner's generation, above the stack's cookie.
+    /// The owner's generation in the upper half, and the stack's cookie in the lower.
     tag: Atomic<u64>,
     #[pin]
     loopback: SpinLockIrq<Option<ARef<NetDevice>>>,
@@ -207,10 +252,14 @@ impl RouteCache {
     /// The route, unless there is none, it is of another `generation`, or the stack has outdated it.
     #[inline]
     pub fn get<'a>(&self, generation: u32, rcu: &'a rcu::Guard) -> Option<Route<'a>> {
-        let (dst, tag) = (self.dst.load(Acquire), self.tag.read_once());
-        let dst = NonNull::new(dst).filter(|_| tag >> 32 == generation.into())?;
+        let dst = NonNull::new(self.dst.load(Acquire))?;
+        let tag = self.tag.read_once();
+        if tag >> 32 != u64::from(generation) {
+            return None;
+        }
+        let cookie = tag as u32;
         // SAFETY: A route that was in the cache is freed only after a grace period.
-        let dst = NonNull::new(unsafe { sys::rs_dst_check(dst.as_ptr(), tag as u32) })?;
+        let dst = NonNull::new(unsafe { sys::rs_dst_check(dst.as_ptr(), cookie) })?;
         Some(Route { dst, rcu })
     }
 
@@ -224,12 +273,13 @@ impl RouteCache {
         let net = flow.device.live_namespace(rcu).ok_or(ENODEV)?;
         // SAFETY: The namespace is in working order. Its loopback device is the last to go, and
         // the namespace waits for the references to it before it takes its protocols down.
-        let (loopback, (dst, cookie)) = unsafe {
+        let loopback = unsafe {
             let loopback = NonNull::new((*net).loopback_dev).ok_or(ENODEV)?;
-            let loopback = ARef::from(NetDevice::from_raw(loopback.as_ptr()));
-            (loopback, flow.look_up(net)?)
+            ARef::from(NetDevice::from_raw(loopback.as_ptr()))
         };
-        let tag = u64::from(generation) << 32 | u64::from(cookie);
+        // SAFETY: The namespace is in working order.
+        let Found { dst, cookie } = unsafe { flow.look_up(net) }?;
+        let tag = (u64::from(generation) << 32) | u64::from(cookie);
         // SAFETY: The lookup counted a reference, to a route of the namespace of `loopback`.
         unsafe { self.replace(dst, tag, Some(loopback)) };
         let dst = NonNull::new(dst).ok_or(ENODEV)?;
@@ -242,15 +292,22 @@ impl RouteCache {
         unsafe { self.replace(null_mut(), 0, None) };
     }
 
+    /// Stores a route in place of the last one.
+    ///
     /// # Safety
     ///
-    /// `dst` and `lo` must be as the type invariant says. The cache takes over the reference.
-    unsafe fn replace(&self, dst: *mut sys::dst_entry, tag: u64, lo: Option<ARef<NetDevice>>) {
-        let mut loopback = self.loopback.lock();
+    /// `dst` and `loopback` must be as the type invariant says. The cache takes over the reference.
+    unsafe fn replace(
+        &self,
+        dst: *mut sys::dst_entry,
+        tag: u64,
+        loopback: Option<ARef<NetDevice>>,
+    ) {
+        let mut held_loopback = self.loopback.lock();
         self.tag.write_once(tag);
         // SAFETY: The exchange yields null or our reference, whose namespace is still held.
         unsafe { sys::dst_release(self.dst.xchg(dst, Full)) };
-        *loopback = lo;
+        *held_loopback = loopback;
     }
 }
 

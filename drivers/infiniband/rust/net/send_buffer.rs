@@ -28,7 +28,8 @@ unsafe impl Sync for SendBuffer {}
 impl SendBuffer {
     /// An empty buffer of `net.core.wmem_default` bytes, if there is memory.
     pub fn new() -> Option<Self> {
-        let (net, protocol) = (&raw mut sys::init_net, &raw mut sys::udp_prot);
+        let net = &raw mut sys::init_net;
+        let protocol = &raw mut sys::udp_prot;
         let family = sys::AF_UNSPEC as i32;
         // SAFETY: The namespace and the protocol are statics of the kernel, and the flags suit any
         // context. Without a family, nothing takes the socket for one of UDP.

@@ -29,6 +29,8 @@ pub trait Receiver: Send + Sync + 'static {
 struct Socket(NonNull<sys::sock>);
 
 impl Socket {
+    /// Binds the port of `shared` for one address family.
+    ///
     /// # Safety
     ///
     /// `net` must stay in working order until the result is dropped, and `shared` must stay valid
@@ -65,18 +67,20 @@ impl Drop for Socket {
     }
 }
 
+/// The sockets' `encap_rcv`.
+///
 /// # Safety
 ///
 /// Only the UDP layer may call this, for a [`Socket`].
 unsafe extern "C" fn receive(sk: *mut sys::sock, skb: *mut sys::sk_buff) -> c_int {
-    // SAFETY: The UDP layer gives us the packet, under RCU. The user data is null or the `Shared`,
-    // which outlives the socket by a grace period.
-    let (adopted, shared) = unsafe {
-        let shared = sys::rs_sk_user_data(sk).cast::<Shared>().as_ref();
-        (Incoming::adopt(NonNull::new_unchecked(skb)), shared)
+    // SAFETY: The UDP layer gives us the packet.
+    let Some(arrival) = (unsafe { Incoming::adopt(NonNull::new_unchecked(skb)) }) else {
+        return 0;
     };
-    if let (Some((incoming, arrival)), Some(shared)) = (adopted, shared) {
-        shared.receiver.receive(incoming, arrival);
+    // SAFETY: RCU is held. The user data is null or the `Shared`, which outlives the socket by a
+    // grace period.
+    if let Some(shared) = unsafe { sys::rs_sk_user_data(sk).cast::<Shared>().as_ref() } {
+        shared.receiver.receive(arrival.packet, arrival.interface);
     }
     0
 }
@@ -84,7 +88,9 @@ unsafe extern "C" fn receive(sk: *mut sys::sock, skb: *mut sys::sk_buff) -> c_in
 /// The port in one namespace.
 struct Sockets {
     namespace: NamespaceId,
+    /// The namespace's cookie. Unlike its ID, that is never reused.
     cookie: u64,
+    /// The number of [`UdpPortRef`]s.
     users: usize,
     _ipv4: Socket,
     _ipv6: Option<Socket>,
@@ -95,9 +101,12 @@ struct Sockets {
 // SAFETY: Sockets and hooks may be released on any thread.
 unsafe impl Send for Sockets {}
 
+/// What a port shares with its sockets and its notifier.
+///
 /// # Invariants
 ///
-/// The namespaces in `open` are in working order: each leaves no later than its loopback device.
+/// The namespaces in `open` are in working order: each is removed when its loopback device
+/// unregisters, if not before.
 #[pin_data(PinnedDrop)]
 struct Shared {
     port: u16,
@@ -148,14 +157,17 @@ impl UdpPort {
     /// Opens the port in the namespace of `device`, unless it is open. The RTNL lock may be held.
     pub fn open(&self, device: &NetDevice) -> Result<UdpPortRef> {
         let rcu = rcu::read_lock();
+        let net = device.live_namespace(&rcu).ok_or(ENODEV)?;
         // SAFETY: RCU keeps the namespace allocated.
-        let net = (device.live_namespace(&rcu)).map(|net| unsafe { sys::rs_maybe_get_net(net) });
+        if unsafe { sys::rs_maybe_get_net(net) }.is_null() {
+            return Err(ENODEV);
+        }
         rcu.unlock();
-        let net = net.and_then(NonNull::new).ok_or(ENODEV)?.as_ptr();
         // SAFETY: This gives up the reference that was counted above.
         let _held = ScopeGuard::new(|| unsafe { sys::rs_put_net(net) });
         // SAFETY: We hold the namespace.
-        let (cookie, shared) = (unsafe { (*net).net_cookie }, self.shared.clone());
+        let cookie = unsafe { (*net).net_cookie };
+        let shared = self.shared.clone();
         let mut open = self.shared.open.lock();
         if let Some(sockets) = open.iter_mut().find(|sockets| sockets.cookie == cookie) {
             sockets.users += 1;
@@ -169,9 +181,10 @@ impl UdpPort {
                 cookie,
                 users: 1,
                 _ipv4: Socket::open(net, sys::AF_INET, &shared)?,
-                _ipv6: match sys::rs_ipv6_mod_enabled() {
-                    true => Some(Socket::open(net, sys::AF_INET6, &shared)?),
-                    false => None,
+                _ipv6: if sys::rs_ipv6_mod_enabled() {
+                    Some(Socket::open(net, sys::AF_INET6, &shared)?)
+                } else {
+                    None
                 },
                 #[cfg(CONFIG_NETFILTER)]
                 _gso_hook: super::gso_hook::GsoHook::new(net, shared.port)?,
@@ -190,9 +203,14 @@ pub struct UdpPortRef {
 
 impl Drop for UdpPortRef {
     fn drop(&mut self) {
-        self.shared.open.lock().retain(|sockets| {
-            sockets.users -= usize::from(sockets.cookie == self.cookie);
-            sockets.users > 0
-        });
+        let mut open = self.shared.open.lock();
+        // The sockets are gone already if their namespace is.
+        if let Some(sockets) = open
+            .iter_mut()
+            .find(|sockets| sockets.cookie == self.cookie)
+        {
+            sockets.users -= 1;
+        }
+        open.retain(|sockets| sockets.users > 0);
     }
 }

@@ -45,7 +45,8 @@ unsafe impl Backend for BhLockBackend {
     #[inline]
     unsafe fn try_lock(ptr: *mut Self::State) -> Option<()> {
         // SAFETY: The caller passes an initialised lock.
-        (unsafe { sys::rs_spin_trylock_bh(ptr.cast()) } != 0).then_some(())
+        let is_locked = unsafe { sys::rs_spin_trylock_bh(ptr.cast()) } != 0;
+        is_locked.then_some(())
     }
 
     #[inline]
@@ -59,7 +60,7 @@ unsafe impl Backend for BhLockBackend {
         #[cfg(CONFIG_LOCKDEP)]
         // SAFETY: `init` has made it a lock of that backend too.
         unsafe {
-            SpinLockBackend::assert_is_held(_ptr)
+            SpinLockBackend::assert_is_held(_ptr);
         }
     }
 }

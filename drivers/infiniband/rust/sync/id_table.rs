@@ -25,10 +25,36 @@ use kernel::types::Opaque;
 ///
 /// `array` is initialised. Every entry that is not a reservation is an owned `Node<Arc<T>>`.
 /// The array's lock guards `next`.
+///
+/// # Examples
+///
+/// ```
+/// use kernel::{prelude::*, sync::Arc};
+/// use rdma::sync::IdTable;
+///
+/// struct Qp {
+///     number: u32,
+/// }
+///
+/// fn add(table: &IdTable<Qp>) -> Result<u32> {
+///     let number = table.reserve_next(2..=0xff_ffff, GFP_KERNEL)?;
+///     let publish = || table.publish(number, Arc::new(Qp { number }, GFP_KERNEL)?, GFP_KERNEL);
+///     if let Err(error) = publish() {
+///         table.remove(number);
+///         return Err(error);
+///     }
+///     Ok(number)
+/// }
+///
+/// fn find(table: &IdTable<Qp>, number: u32) -> Result<Arc<Qp>> {
+///     table.get(number).ok_or(ENOENT)
+/// }
+/// ```
 #[pin_data(PinnedDrop)]
 pub struct IdTable<T: Send + Sync + 'static> {
     #[pin]
     array: Opaque<sys::xarray>,
+    /// Where [`Self::reserve_next`] starts to search.
     next: UnsafeCell<u32>,
     _owns: PhantomData<Arc<T>>,
 }
@@ -49,6 +75,7 @@ impl<T: Send + Sync + 'static> IdTable<T> {
         })
     }
 
+    /// Runs `change` with the array's lock held and interrupts off.
     fn locked<R>(&self, change: impl FnOnce(*mut sys::xarray) -> R) -> R {
         // SAFETY: The array is initialised by the type invariant, and is unlocked below.
         let interrupts = unsafe { sys::rs_xa_lock_irqsave(self.array.get()) };
@@ -62,9 +89,12 @@ impl<T: Send + Sync + 'static> IdTable<T> {
     ///
     /// May sleep if `flags` allow it.
     pub fn reserve_next(&self, range: RangeInclusive<u32>, flags: Flags) -> Result<u32> {
-        let (min, max) = range.into_inner();
-        let limit = sys::xa_limit { min, max };
-        let (mut number, next) = (0, self.next.get());
+        let limit = sys::xa_limit {
+            min: *range.start(),
+            max: *range.end(),
+        };
+        let next = self.next.get();
+        let mut number = 0;
         // SAFETY: The lock is held, which makes `next` ours too. A null entry is a reservation.
         to_result(self.locked(|array| unsafe {
             sys::__xa_alloc_cyclic(array, &mut number, null_mut(), limit, next, gfp(flags))
@@ -109,12 +139,12 @@ impl<T: Send + Sync + 'static> IdTable<T> {
         self.find(number, &rcu::read_lock()).cloned()
     }
 
-    /// The first object that is published under `from` or a higher number, and that number.
+    /// The lowest number from `from` on under which an object is published, and that object.
     pub fn next(&self, from: u32) -> Option<(u32, Arc<T>)> {
         let mut number = from as usize;
         // SAFETY: The array is initialised, and `number` is valid for writes.
         while !unsafe { sys::rs_xa_first(self.array.get(), &mut number) }.is_null() {
-            // It may have gone since.
+            // The entry may have been removed since the search found it.
             match self.get(number as u32) {
                 Some(value) => return Some((number as u32, value)),
                 None => number += 1,
@@ -146,10 +176,11 @@ impl<T: Send + Sync + 'static> PinnedDrop for IdTable<T> {
     }
 }
 
-/// The `kernel` crate keeps the raw value of its flags to itself.
+/// The C flags that are nearest to `flags`, whose own value is private to the `kernel` crate.
 fn gfp(flags: Flags) -> sys::gfp_t {
-    match flags.contains(GFP_KERNEL) {
-        true => kernel::bindings::GFP_KERNEL,
-        false => kernel::bindings::GFP_ATOMIC,
+    if flags.contains(GFP_KERNEL) {
+        kernel::bindings::GFP_KERNEL
+    } else {
+        kernel::bindings::GFP_ATOMIC
     }
 }

@@ -14,19 +14,47 @@ use kernel::prelude::*;
 use kernel::sync::atomic::{Acquire, Atomic, Full, Relaxed, Release};
 use kernel::sync::{barrier::smp_mb, new_mutex, Mutex};
 use kernel::time::{Delta, Instant, Monotonic};
-use word::{Unlock, Word};
+use word::{OnSignals, Reservation, Unlock, Word};
 
 /// How long a waiter spins before it takes the owner to be asleep.
 const FIRST_SPIN: Delta = Delta::from_micros(100);
 /// It spins twice as long each time that it finds another owner, up to this.
 const LAST_SPIN: Delta = Delta::from_micros(6400);
 
-/// A `T` with one owner at a time, which may sleep if its context may. Whoever finds it held leaves
-/// signals, the low 29 bits of a `u32`, and goes on.
+/// A `T` with one owner at a time, which may sleep if its context may.
+///
+/// The fast path never waits: whoever finds the lock held leaves *signals* for the owner, which are
+/// the low 29 bits of a `u32`, and goes on. A slow path can wait for the lock, one task at a time.
 ///
 /// # Invariants
 ///
 /// Only whoever has locked `word` touches `data`. Only the holder of `waiter` waits for `word`.
+///
+/// # Examples
+///
+/// No signal is lost, because the owner cannot unlock before it has taken them all.
+///
+/// ```
+/// use rdma::sync::OwnerLock;
+///
+/// const HAS_WORK: u32 = 1;
+///
+/// fn notify(steps: &OwnerLock<u64>) {
+///     let Some(mut owner) = steps.signal_or_lock(HAS_WORK) else {
+///         // The present owner will do the work.
+///         return;
+///     };
+///     loop {
+///         if owner.take_signals() & HAS_WORK != 0 {
+///             *owner += 1;
+///         }
+///         match owner.try_unlock() {
+///             Ok(()) => return,
+///             Err(still_owner) => owner = still_owner,
+///         }
+///     }
+/// }
+/// ```
 #[pin_data]
 pub struct OwnerLock<T> {
     word: Word,
@@ -48,14 +76,18 @@ impl<T> OwnerLock<T> {
     /// Leaves `signals`, and takes the lock if it is free. For any context.
     #[inline]
     pub fn signal_or_lock(&self, signals: u32) -> Option<OwnerGuard<'_, T>> {
-        let locked = self.word.signal_or_lock(signals);
-        locked.then(|| OwnerGuard(self, PhantomData))
+        if self.word.signal_or_lock(signals) {
+            Some(OwnerGuard::new(self))
+        } else {
+            None
+        }
     }
 
-    /// Takes the lock, with preemption disabled from before that moment. May sleep until then.
+    /// Takes the lock, and returns with preemption disabled. May sleep until then.
     ///
-    /// A reservation stops everybody as ownership does, so the caller has one only while it spins.
-    /// Only when sleeping owners have passed it again and again does it keep one in its own sleep.
+    /// While the caller spins, it reserves the lock, which keeps signallers from taking it. It gives
+    /// the reservation up while it sleeps, so that they are not held up. But if it has been passed
+    /// over many times, it keeps the reservation, so that it cannot starve.
     pub fn lock(&self) -> (PreemptGuard, OwnerGuard<'_, T>) {
         /// # Safety
         ///
@@ -80,66 +112,90 @@ impl<T> OwnerLock<T> {
     /// As [`Self::lock`], but gives up where that would sleep. For process context.
     pub fn try_lock(&self) -> Option<(PreemptGuard, OwnerGuard<'_, T>)> {
         let _only_waiter = self.waiter.try_lock()?;
-        // The wake-up that a failure asks for finds nobody, or a waiter who looks again.
+        // A failure asks for a wake-up. That is harmless: a later waiter checks its condition.
         self.spin(FIRST_SPIN)
     }
 
     /// For the holder of `waiter`. If it does not get the lock within `limit`, it asks to be woken.
     fn spin(&self, limit: Delta) -> Option<(PreemptGuard, OwnerGuard<'_, T>)> {
-        let (preemption, start) = (preempt_disable(), Instant::<Monotonic>::now());
+        let preemption = preempt_disable();
+        let start = Instant::<Monotonic>::now();
         self.word.reserve();
         while self.word.is_held() && start.elapsed() < limit && !preemption.need_resched() {
             kernel::processor::cpu_relax();
         }
-        let is_locked = self.word.lock_or_sleep(limit == LAST_SPIN);
-        is_locked.then(|| (preemption, OwnerGuard(self, PhantomData)))
+        let reservation = if limit == LAST_SPIN {
+            Reservation::Keep
+        } else {
+            Reservation::GiveUp
+        };
+        if self.word.lock_or_sleep(reservation) {
+            Some((preemption, OwnerGuard::new(self)))
+        } else {
+            None
+        }
     }
 
+    /// The address by which the waiter sleeps and is woken.
     fn wait_key(&self) -> *mut c_void {
         core::ptr::from_ref(&self.word).cast_mut().cast()
     }
 
-    /// For the guard. Tells whether it has unlocked.
+    /// Unlocks for the guard, and wakes the waiter if need be.
     #[inline]
-    fn unlock(&self, force: bool) -> bool {
-        let outcome = self.word.unlock(force);
+    fn unlock(&self, on_signals: OnSignals) -> Unlock {
+        let outcome = self.word.unlock(on_signals);
         if let Unlock::WakeWaiter = outcome {
             // `wake_up_var` looks for waiters without a lock.
             smp_mb(Full);
             // SAFETY: The address serves only as a key.
             unsafe { sys::wake_up_var(self.wait_key()) };
         }
-        !matches!(outcome, Unlock::SignalsPending)
+        outcome
     }
 }
 
-/// A held [`OwnerLock`]. Dropping it leaves pending signals: see that somebody signals afterwards.
+/// A held [`OwnerLock`].
+///
+/// Dropping it unlocks even if signals are pending. They then wait until somebody signals again.
 ///
 /// # Invariants
 ///
 /// The guard has locked the word of its lock, and unlocks it once.
-pub struct OwnerGuard<'a, T>(&'a OwnerLock<T>, PhantomData<&'a mut T>);
+pub struct OwnerGuard<'a, T> {
+    lock: &'a OwnerLock<T>,
+    _data: PhantomData<&'a mut T>,
+}
 
-impl<T> OwnerGuard<'_, T> {
+impl<'a, T> OwnerGuard<'a, T> {
+    /// For a caller that has just locked the word.
+    #[inline]
+    fn new(lock: &'a OwnerLock<T>) -> Self {
+        Self {
+            lock,
+            _data: PhantomData,
+        }
+    }
+
     /// Collects the signals left so far.
     #[inline]
     pub fn take_signals(&mut self) -> u32 {
-        self.0.word.take_signals()
+        self.lock.word.take_signals()
     }
 
     /// Whether there are signals to collect.
     #[inline]
     pub fn has_signals(&self) -> bool {
-        self.0.word.signals() != 0
+        self.lock.word.signals() != 0
     }
 
     /// Unlocks, unless signals are pending that no waiter is there to inherit.
     #[inline]
     pub fn try_unlock(self) -> Result<(), Self> {
         let held = ManuallyDrop::new(self);
-        match held.0.unlock(false) {
-            true => Ok(()),
-            false => Err(ManuallyDrop::into_inner(held)),
+        match held.lock.unlock(OnSignals::StayLocked) {
+            Unlock::Done | Unlock::WakeWaiter => Ok(()),
+            Unlock::SignalsPending => Err(ManuallyDrop::into_inner(held)),
         }
     }
 }
@@ -150,7 +206,7 @@ impl<T> Deref for OwnerGuard<'_, T> {
     #[inline]
     fn deref(&self) -> &T {
         // SAFETY: The guard has the word, so every other reference borrows from the guard too.
-        unsafe { &*self.0.data.get() }
+        unsafe { &*self.lock.data.get() }
     }
 }
 
@@ -158,13 +214,13 @@ impl<T> DerefMut for OwnerGuard<'_, T> {
     #[inline]
     fn deref_mut(&mut self) -> &mut T {
         // SAFETY: The guard has the word and is borrowed exclusively, so no other reference exists.
-        unsafe { &mut *self.0.data.get() }
+        unsafe { &mut *self.lock.data.get() }
     }
 }
 
 impl<T> Drop for OwnerGuard<'_, T> {
     #[inline]
     fn drop(&mut self) {
-        self.0.unlock(true);
+        self.lock.unlock(OnSignals::Leave);
     }
 }

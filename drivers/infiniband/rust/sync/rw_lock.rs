@@ -12,20 +12,21 @@ use kernel::types::{NotThreadSafe, Opaque};
 
 /// A `rwlock_t` and its data. Not for use with interrupts off.
 ///
-/// A bare `rwlock_t` lets readers with softirqs off pass a waiting writer, for ever if they overlap.
-/// Here they queue behind it.
+/// A bare `rwlock_t` lets readers that have softirqs off go ahead of a waiting writer, so a steady
+/// stream of them starves it. Here they queue behind the writer.
 ///
 /// # Invariants
 ///
-/// `lock` is initialised, and guards `data`.
+/// `raw` is initialised, and guards `data`.
 #[pin_data]
 pub struct RwLock<T> {
     #[pin]
-    lock: Opaque<sys::rwlock_t>,
+    raw: Opaque<sys::rwlock_t>,
     /// A writer holds this while it waits.
     #[pin]
     wait_lock: BhLock<()>,
-    /// Lets readers skip `wait_lock`. One that misses a change only goes first.
+    /// Lets readers skip `wait_lock`. A reader that reads a stale value merely goes ahead of the
+    /// writer.
     writer_waits: Atomic<bool>,
     data: UnsafeCell<T>,
 }
@@ -40,7 +41,7 @@ impl<T> RwLock<T> {
     pub fn new(data: T) -> impl PinInit<Self> {
         pin_init!(Self {
             // SAFETY: `slot` is valid for writes.
-            lock <- Opaque::ffi_init(|slot| unsafe { sys::rs_rwlock_init(slot) }),
+            raw <- Opaque::ffi_init(|slot| unsafe { sys::rs_rwlock_init(slot) }),
             wait_lock <- new_bh_lock!(()),
             writer_waits: Atomic::new(false),
             data: UnsafeCell::new(data),
@@ -51,6 +52,7 @@ impl<T> RwLock<T> {
     #[inline]
     pub fn read(&self) -> ReadGuard<'_, T> {
         if self.writer_waits.read_once() {
+            // The writer has the lock by the time that it lets go of this one.
             drop(self.wait_lock.lock());
         }
         self.read_at_once()
@@ -60,63 +62,96 @@ impl<T> RwLock<T> {
     /// even this one, and so be what that writer waits for.
     #[inline]
     pub fn read_nested(&self) -> Option<ReadGuard<'_, T>> {
-        (!self.writer_waits.read_once()).then(|| self.read_at_once())
+        if self.writer_waits.read_once() {
+            return None;
+        }
+        Some(self.read_at_once())
     }
 
     #[inline]
     fn read_at_once(&self) -> ReadGuard<'_, T> {
         // SAFETY: The lock is initialised by the type invariant; the guard unlocks it.
-        unsafe { sys::rs_read_lock_bh(self.lock.get()) };
-        RwGuard(self, NotThreadSafe)
+        unsafe { sys::rs_read_lock_bh(self.raw.get()) };
+        ReadGuard {
+            lock: self,
+            _not_send: NotThreadSafe,
+        }
     }
 
     /// Locks for writing, once the present readers have left.
     #[inline]
-    pub fn write(&self) -> RwGuard<'_, T, true> {
+    pub fn write(&self) -> WriteGuard<'_, T> {
         let _waiting = self.wait_lock.lock();
         self.writer_waits.write_once(true);
         // SAFETY: The lock is initialised.
-        unsafe { sys::rs_write_lock_bh(self.lock.get()) };
+        unsafe { sys::rs_write_lock_bh(self.raw.get()) };
         self.writer_waits.write_once(false);
-        RwGuard(self, NotThreadSafe)
+        WriteGuard {
+            lock: self,
+            _not_send: NotThreadSafe,
+        }
     }
 }
 
-/// A held [`RwLock`].
+/// A [`RwLock`] held for reading.
 ///
 /// # Invariants
 ///
-/// This thread holds the lock: for writing if `WRITE`, and else for reading.
-pub struct RwGuard<'a, T, const WRITE: bool>(&'a RwLock<T>, NotThreadSafe);
+/// This thread holds the lock for reading.
+pub struct ReadGuard<'a, T> {
+    lock: &'a RwLock<T>,
+    _not_send: NotThreadSafe,
+}
 
-/// A [`RwLock`] held for reading.
-pub type ReadGuard<'a, T> = RwGuard<'a, T, false>;
-
-impl<T, const WRITE: bool> Deref for RwGuard<'_, T, WRITE> {
+impl<T> Deref for ReadGuard<'_, T> {
     type Target = T;
 
     #[inline]
     fn deref(&self) -> &T {
         // SAFETY: The lock keeps other writers out, and this guard is borrowed.
-        unsafe { &*self.0.data.get() }
+        unsafe { &*self.lock.data.get() }
     }
 }
 
-impl<T> DerefMut for RwGuard<'_, T, true> {
-    fn deref_mut(&mut self) -> &mut T {
-        // SAFETY: The lock keeps everybody else out, and this guard is borrowed exclusively.
-        unsafe { &mut *self.0.data.get() }
-    }
-}
-
-impl<T, const WRITE: bool> Drop for RwGuard<'_, T, WRITE> {
+impl<T> Drop for ReadGuard<'_, T> {
     #[inline]
     fn drop(&mut self) {
-        let unlock = match WRITE {
-            true => sys::rs_write_unlock_bh,
-            false => sys::rs_read_unlock_bh,
-        };
-        // SAFETY: By the type invariant, this thread holds the lock in that way.
-        unsafe { unlock(self.0.lock.get()) };
+        // SAFETY: By the type invariant, this thread holds the lock for reading.
+        unsafe { sys::rs_read_unlock_bh(self.lock.raw.get()) };
+    }
+}
+
+/// A [`RwLock`] held for writing.
+///
+/// # Invariants
+///
+/// This thread holds the lock for writing.
+pub struct WriteGuard<'a, T> {
+    lock: &'a RwLock<T>,
+    _not_send: NotThreadSafe,
+}
+
+impl<T> Deref for WriteGuard<'_, T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        // SAFETY: The lock keeps other writers out, and this guard is borrowed.
+        unsafe { &*self.lock.data.get() }
+    }
+}
+
+impl<T> Drop for WriteGuard<'_, T> {
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: By the type invariant, this thread holds the lock for writing.
+        unsafe { sys::rs_write_unlock_bh(self.lock.raw.get()) };
+    }
+}
+
+impl<T> DerefMut for WriteGuard<'_, T> {
+    fn deref_mut(&mut self) -> &mut T {
+        // SAFETY: The lock keeps everybody else out, and this guard is borrowed exclusively.
+        unsafe { &mut *self.lock.data.get() }
     }
 }

@@ -89,7 +89,9 @@ impl Address {
             ARef::from(unsafe { NetDevice::from_raw(netdev) })
         };
         // SAFETY: The entry is held, and every form of a GID is plain bytes.
-        let (source, destination) = unsafe { ((*gid).gid.raw, raw.grh.dgid.raw) };
+        let source = unsafe { (*gid).gid.raw };
+        // SAFETY: Every form of a GID is plain bytes.
+        let destination = unsafe { raw.grh.dgid.raw };
         let vector = AddressVector {
             port: raw.port_num,
             source: source.into(),
@@ -137,18 +139,26 @@ impl<P: Provider> Vtable<P> {
         init: *mut rdma_ah_init_attr,
         user: *mut ib_udata,
     ) -> c_int {
-        // SAFETY: The core has set the domain, and passes `user` only for a process.
-        let (init, pd, user) = unsafe { (*init, Pd::<P>::get((*ah).pd), UserData::from_raw(user)) };
-        let flags = match (init.flags & sys::RDMA_CREATE_AH_SLEEPABLE, &user) {
-            (0, _) => GFP_ATOMIC,
-            (_, None) => GFP_KERNEL,
-            (_, Some(_)) => GFP_KERNEL_ACCOUNT,
+        // SAFETY: The attributes are valid during the call.
+        let init = unsafe { *init };
+        // SAFETY: The core has set the new handle's domain.
+        let pd = unsafe { Pd::<P>::get((*ah).pd) };
+        // SAFETY: The core passes `user` only for a process.
+        let user = unsafe { UserData::from_raw(user) };
+        let flags = if init.flags & sys::RDMA_CREATE_AH_SLEEPABLE == 0 {
+            GFP_ATOMIC
+        } else if user.is_some() {
+            GFP_KERNEL_ACCOUNT
+        } else {
+            GFP_KERNEL
         };
         errno(|| {
             // SAFETY: The core holds the source GID for the new handle.
             let address = unsafe { Address::from_raw(&*init.ah_attr) }?;
+            let data = P::Ah::create(pd, &address, user, flags)?;
             // SAFETY: The handle is new, and has `size_ib_ah` bytes.
-            P::Ah::create(pd, &address, user, flags).map(|data| unsafe { Ah::<P>::fill(ah, data) })
+            unsafe { Ah::<P>::fill(ah, data) };
+            Ok(())
         })
     }
 
@@ -158,9 +168,15 @@ impl<P: Provider> Vtable<P> {
     }
 
     unsafe extern "C" fn query_ah(ah: *mut ib_ah, attributes: *mut rdma_ah_attr) -> c_int {
-        // SAFETY: The handle is filled. The result is ours, and zeroes make it valid.
-        let (data, attributes) = unsafe { (Ah::<P>::get(ah), zeroed(attributes)) };
-        errno(|| data.query().map(|av| av.write(attributes)).ok_or(EINVAL))
+        // SAFETY: The handle is filled.
+        let data = unsafe { Ah::<P>::get(ah) };
+        // SAFETY: The result is ours, and zeroes make it valid.
+        let attributes = unsafe { zeroed(attributes) };
+        let Some(vector) = data.query() else {
+            return EINVAL.to_errno();
+        };
+        vector.write(attributes);
+        0
     }
 
     unsafe extern "C" fn destroy_ah(ah: *mut ib_ah, _flags: u32) -> c_int {

@@ -6,14 +6,17 @@ use super::{errno, provider::Device, Object, Provider, Vtable};
 use crate::sys::{self, ib_ucontext, ib_udata, vm_area_struct};
 use kernel::{mm::virt::VmaNew, page::PAGE_SHIFT, prelude::*, sync::Arc};
 
-/// A provider's user context. Both operations may sleep.
+/// A provider's user context. All operations may sleep.
 #[vtable]
-pub trait Operations: Sized + Send + Sync {
-    /// Opens the device.
-    fn create() -> Result<Arc<Self>>;
+pub trait Operations<P: Provider>: Sized + Send + Sync {
+    /// Opens `device` for the calling process.
+    fn create(device: &Arc<P>) -> Result<Arc<Self>>;
 
     /// Serves an `mmap` of the device file, at `offset` in bytes.
     fn mmap(&self, vma: &VmaNew, offset: u64) -> Result;
+
+    /// The process has closed `device`, or has lost it. The context has no objects left.
+    fn destroy(&self, device: &P);
 }
 
 pub(super) type Context<P> = Object<ib_ucontext, Arc<<P as Provider>::Context>>;
@@ -23,27 +26,33 @@ impl<P: Provider> Vtable<P> {
     unsafe extern "C" fn alloc_ucontext(context: *mut ib_ucontext, _: *mut ib_udata) -> c_int {
         // SAFETY: The core has set the new context's device.
         let device = &unsafe { Device::<P>::get((*context).device) }.provider;
-        let create = || P::Context::create().and_then(|data| device.open().map(|()| data));
-        // SAFETY: The context is new, and has `size_ib_ucontext` bytes.
-        errno(|| create().map(|data| unsafe { Context::<P>::fill(context, data) }))
+        errno(|| {
+            let data = P::Context::create(device)?;
+            // SAFETY: The context is new, and has `size_ib_ucontext` bytes.
+            unsafe { Context::<P>::fill(context, data) };
+            Ok(())
+        })
     }
 
     unsafe extern "C" fn dealloc_ucontext(context: *mut ib_ucontext) {
-        // SAFETY: The core has destroyed the context's objects, and serves no more commands in it.
-        drop(unsafe { Context::<P>::take(context) });
         // SAFETY: A device's contexts go before its provider does.
-        (unsafe { Device::<P>::get((*context).device) }.provider).close();
+        let device = &unsafe { Device::<P>::get((*context).device) }.provider;
+        // SAFETY: The core has destroyed the context's objects, and serves no more commands in it.
+        unsafe { Context::<P>::take(context) }.destroy(device);
     }
 
     unsafe extern "C" fn mmap(context: *mut ib_ucontext, vma: *mut vm_area_struct) -> c_int {
-        // SAFETY: `ib_uverbs_mmap()` passes on the area that is being set up.
-        let (page, vma) = unsafe { ((*vma).vm_pgoff as u64, VmaNew::from_raw(vma.cast())) };
-        // SAFETY: It also keeps the context from being destroyed meanwhile.
-        errno(|| unsafe { Context::<P>::get(context) }.mmap(vma, page << PAGE_SHIFT))
+        // SAFETY: `ib_uverbs_mmap()` keeps the context from being destroyed meanwhile.
+        let data = unsafe { Context::<P>::get(context) };
+        // SAFETY: It passes on a valid area.
+        let offset = (unsafe { (*vma).vm_pgoff } as u64) << PAGE_SHIFT;
+        // SAFETY: That area is being set up.
+        let vma = unsafe { VmaNew::from_raw(vma.cast()) };
+        errno(|| data.mmap(vma, offset))
     }
 
-    /// Its presence lets the core remove a device that processes still have open. Their mappings
-    /// need no care: they hold plain pages.
+    /// The core removes a device that processes still have open only if this operation exists.
+    /// It has nothing to do, since their mappings hold plain pages.
     extern "C" fn disassociate_ucontext(_: *mut ib_ucontext) {}
 
     pub(super) fn install_context(ops: &mut sys::ib_device_ops) {

@@ -22,10 +22,12 @@ pub trait Operations: Sized + Send + Sync {
     fn read(&self, values: &mut [u64]);
 }
 
-/// The set is made when the first queue pair is bound, since nothing earlier both may fail and is
-/// followed by `counter_dealloc`.
+/// A counter gets its set when the first queue pair is bound to it. Of the core's earlier calls,
+/// one cannot fail, and the other may not be followed by `counter_dealloc`, which frees the set.
 type Counter<P> = Object<rdma_counter, SetOnce<Arc<<P as Provider>::Counters>>>;
 
+/// The values of `stats`.
+///
 /// # Safety
 ///
 /// `stats` must come from `alloc_port_stats`, and be the caller's alone during `'a`.
@@ -52,8 +54,10 @@ impl<P: Provider> Vtable<P> {
         port: u32,
         _index: c_int,
     ) -> c_int {
-        // SAFETY: The device is filled, and the core holds the lock of the port's values.
-        let (data, values) = unsafe { (Device::<P>::get(device), values(stats)) };
+        // SAFETY: The device is filled.
+        let data = unsafe { Device::<P>::get(device) };
+        // SAFETY: The core holds the lock of the port's values.
+        let values = unsafe { values(stats) };
         data.provider.read_counters(port, values);
         values.len() as c_int
     }
@@ -69,8 +73,10 @@ impl<P: Provider> Vtable<P> {
     }
 
     unsafe extern "C" fn counter_bind(counter: *mut rdma_counter, qp: *mut ib_qp, _: u32) -> c_int {
-        // SAFETY: `counter_init` has filled the counter, and the core holds the QP.
-        let (set, data) = unsafe { (Counter::<P>::get(counter), Qp::<P>::get(qp)) };
+        // SAFETY: `counter_init` has filled the counter.
+        let set = unsafe { Counter::<P>::get(counter) };
+        // SAFETY: The core holds the QP.
+        let data = unsafe { Qp::<P>::get(qp) };
         errno(|| {
             if set.as_ref().is_none() {
                 set.populate(P::Counters::create()?);
@@ -92,9 +98,11 @@ impl<P: Provider> Vtable<P> {
     }
 
     unsafe extern "C" fn counter_update_stats(counter: *mut rdma_counter) -> c_int {
-        // SAFETY: The counter is filled, and the core holds its mutex or its last reference.
-        let (set, values) = unsafe { (Counter::<P>::get(counter), values((*counter).stats)) };
-        set.as_ref().inspect(|set| set.read(values));
+        // SAFETY: The counter is filled.
+        if let Some(set) = unsafe { Counter::<P>::get(counter) }.as_ref() {
+            // SAFETY: The core holds the counter's mutex or its last reference.
+            set.read(unsafe { values((*counter).stats) });
+        }
         0
     }
 

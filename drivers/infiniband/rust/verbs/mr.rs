@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Memory regions. Unlike the other objects, these are allocated by the provider's side.
+//! Memory regions. Unlike the other objects, these are allocated here and not by the core.
 
-use super::wr::{sges, Sge};
-use super::{errno, pd::Pd, Object, Provider, Vtable};
-use crate::memory::{Access, AccessFlags, AllMemory, Registration, ScatterList, UserRange};
+use super::wr::{scatter_list, Sge};
+use super::{errno, pd::Pd, provider::Device, Object, Provider, Vtable};
+use crate::memory::fast::{FastRegion, ListedRegion, ScatterList};
+use crate::memory::{key_index, AccessFlags, AllMemory, FastPages, Lease, UserRange};
 use crate::sys::{self, ib_mr, ib_pd, ib_udata};
-use crate::{compat, invariant::holds, macros::c_enum};
+use crate::{compat, invariant, macros::c_enum};
 use core::mem::MaybeUninit;
 use kernel::error::{from_result, VTABLE_DEFAULT_ERROR};
 use kernel::{prelude::*, sync::Arc};
@@ -17,8 +18,18 @@ pub enum Backing<'a> {
     User(UserRange<'a>),
     /// The [`super::Buffers`] of a kernel consumer's requests, and what it opens to peers.
     Dma(Option<AllMemory>),
-    /// At most so many pages, which the consumer maps later.
-    Fast(u32),
+    /// The pages that a kernel consumer registers later, by requests.
+    Fast(FastPages),
+}
+
+/// A new memory region.
+pub struct Created<T> {
+    /// The provider's region.
+    pub mr: Arc<T>,
+    /// Its remote key. No other region of the device may have the same [`key_index`].
+    pub rkey: u32,
+    /// Its local key, with the same index. For a kernel consumer, `rkey` serves as both.
+    pub lkey: u32,
 }
 
 /// What a re-registration changes.
@@ -40,28 +51,28 @@ c_enum! {
     }
 }
 
-/// A provider's memory region. All but `map` may sleep.
+/// What a consumer expects of a prefetch.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Prefetch {
+    /// The pages are there when the verb returns, or else it fails.
+    Required,
+    /// It is only a hint.
+    BestEffort,
+}
+
+/// A provider's memory region. All operations may sleep.
 #[vtable]
 pub trait Operations<P: Provider>: Sized + Send + Sync {
-    /// Makes a region, and returns it with its key, whose upper 24 bits no other region has.
-    fn create(pd: &Arc<P::Pd>, memory: Backing<'_>, _: AccessFlags) -> Result<(Arc<Self>, u32)>;
+    /// Makes a region.
+    fn create(pd: &Arc<P::Pd>, memory: Backing<'_>, rights: AccessFlags) -> Result<Created<Self>>;
 
-    /// The lkey of a user's region, if that differs from its key. Their upper 24 bits are equal.
-    fn lkey(&self) -> Option<u32> {
-        None
-    }
-
-    /// Changes a user's region, which keeps its key. On failure it is as it was.
+    /// Changes a process's region, which keeps its keys. On failure it is as it was.
     fn reregister(&self, _changes: Changes<'_, P>) -> Result {
         build_error!(VTABLE_DEFAULT_ERROR)
     }
 
-    /// Prepares the next fast registration, and returns the number of entries mapped. For any
-    /// context.
-    fn map(&self, list: ScatterList<'_>) -> Result<u32>;
-
-    /// Prefetches ranges of paged regions. With `wait`, failure to do so is an error.
-    fn advise(_pd: &Arc<P::Pd>, _advice: Advice, _wait: bool, _ranges: &[Sge]) -> Result {
+    /// Prefetches ranges of regions that are paged on demand.
+    fn advise(_pd: &Arc<P::Pd>, _advice: Advice, _prefetch: Prefetch, _ranges: &[Sge]) -> Result {
         build_error!(VTABLE_DEFAULT_ERROR)
     }
 
@@ -69,38 +80,45 @@ pub trait Operations<P: Provider>: Sized + Send + Sync {
     fn destroy(&self) -> Result;
 }
 
-/// Only a kernel consumer's region has a [`Registration`].
-pub(super) type Mr<P> = Object<ib_mr, (Arc<<P as Provider>::Mr>, Option<Registration>)>;
+pub(super) struct Data<P: Provider> {
+    provider: Arc<P::Mr>,
+    /// Only a kernel consumer's region has one.
+    lease: Option<Lease>,
+    /// Only a fast-registration region has this.
+    pub(super) fast: Option<ListedRegion>,
+}
+
+pub(super) type Mr<P> = Object<ib_mr, Data<P>>;
+
+/// The memory for an `ib_mr`. It is allocated first, so that nothing can fail once the provider has
+/// made its region.
+struct Place<P: Provider>(KBox<MaybeUninit<Mr<P>>>);
+
+impl<P: Provider> Place<P> {
+    fn new() -> Result<Self> {
+        Ok(Self(KBox::new(MaybeUninit::zeroed(), GFP_KERNEL_ACCOUNT)?))
+    }
+
+    /// Makes the region that the core gets, and later passes to `dereg_mr`.
+    fn fill(self, data: Data<P>, lkey: u32, rkey: u32) -> *mut ib_mr {
+        let mr = KBox::into_raw(self.0).cast::<ib_mr>();
+        // SAFETY: The allocation is ours, and is a whole `Mr`. The core sets the other fields.
+        unsafe {
+            (*mr).lkey = lkey;
+            (*mr).rkey = rkey;
+            Mr::<P>::fill(mr, data);
+        }
+        mr
+    }
+}
+
+/// Runs the body of an operation that returns a region or an error pointer.
+fn mr_or_error(operation: impl FnOnce() -> Result<*mut ib_mr>) -> *mut ib_mr {
+    operation().unwrap_or_else(Error::to_ptr)
+}
 
 #[allow(clippy::missing_safety_doc, reason = "`Vtable` has the contract")]
 impl<P: Provider> Vtable<P> {
-    /// The part that the three ways to make a region share.
-    unsafe fn create_mr(
-        pd: *mut ib_pd,
-        memory: Backing<'_>,
-        access: c_int,
-        registration: Option<Registration>,
-    ) -> Result<*mut ib_mr> {
-        // SAFETY: The domain is filled, and its key changes only when its DMA region has been made.
-        let (pd, dma_lkey) = unsafe { (Pd::<P>::get(pd), (*pd).local_dma_lkey) };
-        let place = KBox::new(MaybeUninit::<Mr<P>>::zeroed(), GFP_KERNEL_ACCOUNT)?;
-        let is_fast = matches!(memory, Backing::Fast(_));
-        let is_user = matches!(memory, Backing::User(_));
-        let (data, key) = P::Mr::create(pd, memory, (access as u32).into())?;
-        // Else addresses within this region would pass for DMA addresses.
-        if !holds(!is_fast || key >> 8 != dma_lkey >> 8) {
-            return data.destroy().and(Err(EINVAL));
-        }
-        let lkey = data.lkey().filter(|_| is_user).unwrap_or(key);
-        let mr = KBox::into_raw(place).cast::<ib_mr>();
-        // SAFETY: The allocation is ours, and is a whole `Mr`. The core sets the other fields.
-        unsafe {
-            ((*mr).lkey, (*mr).rkey) = (lkey, key);
-            Mr::<P>::fill(mr, (data, registration));
-        }
-        Ok(mr)
-    }
-
     unsafe extern "C" fn reg_user_mr(
         pd: *mut ib_pd,
         start: u64,
@@ -113,36 +131,88 @@ impl<P: Provider> Vtable<P> {
         if !dma_handle.is_null() {
             return EOPNOTSUPP.to_ptr();
         }
-        // SAFETY: The domain holds its device, and `Opaque` is transparent.
-        let device = unsafe { &*(*pd).device.cast() };
-        let memory = Backing::User(UserRange {
+        let range = UserRange {
             start,
             length,
             iova,
-            device,
-        });
+            // SAFETY: The domain holds its device, and `Opaque` is transparent.
+            device: unsafe { &*(*pd).device.cast() },
+        };
         // SAFETY: The command holds the domain.
-        unsafe { Self::create_mr(pd, memory, access, None) }.unwrap_or_else(Error::to_ptr)
+        let pd = unsafe { Pd::<P>::get(pd) };
+        mr_or_error(|| {
+            let place = Place::<P>::new()?;
+            let created = P::Mr::create(pd, Backing::User(range), (access as u32).into())?;
+            let data = Data {
+                provider: created.mr,
+                lease: None,
+                fast: None,
+            };
+            Ok(place.fill(data, created.lkey, created.rkey))
+        })
     }
 
     unsafe extern "C" fn get_dma_mr(pd: *mut ib_pd, access: c_int) -> *mut ib_mr {
-        let remote = Access::RemoteRead | Access::RemoteWrite;
-        let is_global = AccessFlags::from(access as u32).contains_all(remote);
-        let create = |registration: Registration| {
-            let memory = Backing::Dma(is_global.then(|| AllMemory(registration.clone())));
-            // SAFETY: `ib_alloc_pd()` asks for the region once it has created the domain.
-            unsafe { Self::create_mr(pd, memory, access, Some(registration)) }
-        };
-        (Registration::new().and_then(create)).unwrap_or_else(Error::to_ptr)
+        // SAFETY: `ib_alloc_pd()` asks for the region once it has created the domain.
+        let pd = unsafe { Pd::<P>::get(pd) };
+        let rights = AccessFlags::from(access as u32);
+        mr_or_error(|| {
+            let place = Place::<P>::new()?;
+            let lease = Lease::new()?;
+            let memory = Backing::Dma(AllMemory::granted_by(rights, &lease));
+            let created = P::Mr::create(pd, memory, rights)?;
+            let data = Data {
+                provider: created.mr,
+                lease: Some(lease),
+                fast: None,
+            };
+            Ok(place.fill(data, created.rkey, created.rkey))
+        })
     }
 
-    unsafe extern "C" fn alloc_mr(pd: *mut ib_pd, kind: sys::ib_mr_type, pages: u32) -> *mut ib_mr {
-        if kind != sys::IB_MR_TYPE_MEM_REG {
+    unsafe extern "C" fn alloc_mr(
+        pd: *mut ib_pd,
+        kind: sys::ib_mr_type,
+        max_pages: u32,
+    ) -> *mut ib_mr {
+        // SAFETY: The domain holds its device, whose attributes are set at registration.
+        let page_limit = unsafe { (*(*pd).device).attrs.max_fast_reg_page_list_len };
+        if kind != sys::IB_MR_TYPE_MEM_REG || max_pages > page_limit {
             return EINVAL.to_ptr();
         }
+        // SAFETY: The domain holds its device.
+        let device = unsafe { Device::<P>::get((*pd).device) };
+        // SAFETY: A domain's key does not change while the domain is in use.
+        let dma_lkey = unsafe { (*pd).local_dma_lkey };
         // SAFETY: The consumer keeps the domain for as long as the region.
-        let create = |it| unsafe { Self::create_mr(pd, Backing::Fast(pages), 0, Some(it)) };
-        (Registration::new().and_then(create)).unwrap_or_else(Error::to_ptr)
+        let pd = unsafe { Pd::<P>::get(pd) };
+        mr_or_error(|| {
+            let place = Place::<P>::new()?;
+            let lease = Lease::new()?;
+            let region = FastRegion::new(max_pages)?;
+            let pages = FastPages::new(region.clone(), max_pages, lease.clone())?;
+            let created = P::Mr::create(pd, Backing::Fast(pages), AccessFlags::empty())?;
+            let listed = if key_index(created.rkey) == key_index(dma_lkey) {
+                // Addresses within this region would pass for DMA addresses.
+                invariant::broken();
+                Err(EINVAL)
+            } else {
+                device.fast_regions.list(created.rkey, region)
+            };
+            let listed = match listed {
+                Ok(listed) => listed,
+                Err(error) => {
+                    created.mr.destroy()?;
+                    return Err(error);
+                }
+            };
+            let data = Data {
+                provider: created.mr,
+                lease: Some(lease),
+                fast: Some(listed),
+            };
+            Ok(place.fill(data, created.rkey, created.rkey))
+        })
     }
 
     unsafe extern "C" fn rereg_user_mr(
@@ -155,23 +225,28 @@ impl<P: Provider> Vtable<P> {
         pd: *mut ib_pd,
         _: *mut ib_udata,
     ) -> *mut ib_mr {
-        let asked = |flag| mask as u32 & flag != 0;
-        // SAFETY: The region holds its device, and `pd` is its domain unless that is to change.
-        let (mr, device, pd) =
-            unsafe { (Mr::<P>::get(mr), &*(*mr).device.cast(), Pd::<P>::get(pd)) };
+        // SAFETY: The region is filled.
+        let data = unsafe { Mr::<P>::get(mr) };
+        // SAFETY: `pd` is the region's domain, or the new one if that is to change.
+        let pd = unsafe { Pd::<P>::get(pd) };
         let range = UserRange {
             start,
             length,
             iova,
-            device,
+            // SAFETY: The region holds its device, and `Opaque` is transparent.
+            device: unsafe { &*(*mr).device.cast() },
         };
-        let changed = mr.0.reregister(Changes {
-            range: asked(sys::IB_MR_REREG_TRANS).then_some(range),
-            pd: asked(sys::IB_MR_REREG_PD).then_some(pd),
-            access: asked(sys::IB_MR_REREG_ACCESS).then_some((access as u32).into()),
-        });
-        // Null tells the core that the region was changed in place.
-        changed.map_or_else(Error::to_ptr, |()| core::ptr::null_mut())
+        let is_in_mask = |flag| mask as u32 & flag != 0;
+        let changes = Changes {
+            range: is_in_mask(sys::IB_MR_REREG_TRANS).then_some(range),
+            pd: is_in_mask(sys::IB_MR_REREG_PD).then_some(pd),
+            access: is_in_mask(sys::IB_MR_REREG_ACCESS).then_some((access as u32).into()),
+        };
+        match data.provider.reregister(changes) {
+            // Null tells the core that the region was changed in place.
+            Ok(()) => core::ptr::null_mut(),
+            Err(error) => error.to_ptr(),
+        }
     }
 
     unsafe extern "C" fn map_mr_sg(
@@ -180,19 +255,18 @@ impl<P: Provider> Vtable<P> {
         entries: c_int,
         offset: *mut c_uint,
     ) -> c_int {
-        // SAFETY: `create_mr` filled the region.
-        let (data, registration) = unsafe { Mr::<P>::get(mr) };
+        // SAFETY: The region is filled.
+        let data = unsafe { Mr::<P>::get(mr) };
+        // INVARIANT: The list does not outlast this call.
+        let list = ScatterList {
+            mr,
+            list,
+            entries,
+            offset,
+        };
         from_result(|| {
-            let registration = registration.as_ref().ok_or(EINVAL)?;
-            // INVARIANT: `map` cannot keep the list, whose lifetime is its own.
-            let list = ScatterList {
-                mr,
-                list,
-                entries,
-                offset,
-                registration,
-            };
-            Ok(data.map(list)? as c_int)
+            let fast = data.fast.as_ref().ok_or(EINVAL)?;
+            Ok(fast.region.map(&list)? as c_int)
         })
     }
 
@@ -204,21 +278,35 @@ impl<P: Provider> Vtable<P> {
         count: u32,
         _: *mut sys::uverbs_attr_bundle,
     ) -> c_int {
-        let wait = flags & sys::IB_UVERBS_ADVISE_MR_FLAG_FLUSH != 0;
-        // SAFETY: The command holds the domain, and the core's own copy of the list.
-        let (pd, ranges) = unsafe { (Pd::<P>::get(pd), sges(list, count as c_int)) };
-        errno(|| P::Mr::advise(pd, advice.try_into()?, wait, ranges?))
+        let prefetch = if flags & sys::IB_UVERBS_ADVISE_MR_FLAG_FLUSH != 0 {
+            Prefetch::Required
+        } else {
+            Prefetch::BestEffort
+        };
+        // SAFETY: The command holds the domain.
+        let pd = unsafe { Pd::<P>::get(pd) };
+        errno(|| {
+            let advice = advice.try_into()?;
+            // SAFETY: The command holds the core's own copy of the list.
+            let ranges = unsafe { scatter_list(list, count as c_int) }?;
+            P::Mr::advise(pd, advice, prefetch, ranges)
+        })
     }
 
     unsafe extern "C" fn dereg_mr(mr: *mut ib_mr, _: *mut ib_udata) -> c_int {
         errno(|| {
-            // SAFETY: The region stays filled if this fails.
-            unsafe { Mr::<P>::get(mr) }.0.destroy()?;
+            // SAFETY: The region is filled, and stays so if this fails.
+            unsafe { Mr::<P>::get(mr) }.provider.destroy()?;
             // SAFETY: The core has taken the region out of its lists, and leaves the rest to us.
-            let (_, registration) = unsafe { Mr::<P>::take(mr) };
-            // SAFETY: `create_mr` boxed it.
+            let data = unsafe { Mr::<P>::take(mr) };
+            // SAFETY: It is the box of a `Place`.
             drop(unsafe { KBox::from_raw(mr.cast::<MaybeUninit<Mr<P>>>()) });
-            Ok(registration.map(Registration::revoke))
+            drop(data.fast);
+            drop(data.provider);
+            if let Some(lease) = data.lease {
+                lease.revoke();
+            }
+            Ok(())
         })
     }
 

@@ -15,11 +15,19 @@ c_enum! {
     }
 }
 
+/// A new memory window.
+pub struct Created<T> {
+    /// The provider's window.
+    pub mw: Arc<T>,
+    /// Its first key.
+    pub rkey: u32,
+}
+
 /// A provider's memory window. Both operations may sleep.
 #[vtable]
 pub trait Operations<P: Provider>: Sized + Send + Sync {
-    /// Makes an unbound window, and returns it with its key.
-    fn create(pd: &Arc<P::Pd>, kind: Kind) -> Result<(Arc<Self>, u32)>;
+    /// Makes an unbound window.
+    fn create(pd: &Arc<P::Pd>, kind: Kind) -> Result<Created<Self>>;
 
     /// The consumer has freed the window.
     fn destroy(&self);
@@ -30,13 +38,18 @@ type Mw<P> = Object<ib_mw, Arc<<P as Provider>::Mw>>;
 #[allow(clippy::missing_safety_doc, reason = "`Vtable` has the contract")]
 impl<P: Provider> Vtable<P> {
     unsafe extern "C" fn alloc_mw(mw: *mut ib_mw, _: *mut ib_udata) -> c_int {
-        // SAFETY: The core has set the new window's domain and type, and leaves the key to us.
-        let (pd, kind, key) = unsafe { (Pd::<P>::get((*mw).pd), (*mw).type_, &mut (*mw).rkey) };
+        // SAFETY: The core has set the new window's domain.
+        let pd = unsafe { Pd::<P>::get((*mw).pd) };
+        // SAFETY: It has set the type too.
+        let kind = unsafe { (*mw).type_ };
         errno(|| {
-            let data;
-            (data, *key) = P::Mw::create(pd, kind.try_into()?)?;
-            // SAFETY: The window is new, and has `size_ib_mw` bytes.
-            Ok(unsafe { Mw::<P>::fill(mw, data) })
+            let created = P::Mw::create(pd, kind.try_into()?)?;
+            // SAFETY: The window is new, and has `size_ib_mw` bytes. The core leaves the key to us.
+            unsafe {
+                (*mw).rkey = created.rkey;
+                Mw::<P>::fill(mw, created.mw);
+            }
+            Ok(())
         })
     }
 

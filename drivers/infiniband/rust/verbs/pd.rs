@@ -6,11 +6,20 @@ use super::{errno, provider::Device, Object, Provider, Vtable};
 use crate::sys::{self, ib_pd, ib_udata};
 use kernel::{prelude::*, sync::Arc};
 
+/// Who uses a domain and all that is in it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Consumer {
+    /// The calling process.
+    Process,
+    /// A part of the kernel.
+    Kernel,
+}
+
 /// A provider's protection domain.
 #[vtable]
 pub trait Operations<P: Provider>: Sized + Send + Sync {
-    /// Allocates a domain, for the calling process or else a kernel consumer. May sleep.
-    fn create(device: &Arc<P>, is_user: bool) -> Result<Arc<Self>>;
+    /// Allocates a domain. May sleep.
+    fn create(device: &Arc<P>, consumer: Consumer) -> Result<Arc<Self>>;
 
     /// The consumer has freed the domain.
     fn destroy(&self);
@@ -23,9 +32,17 @@ impl<P: Provider> Vtable<P> {
     unsafe extern "C" fn alloc_pd(pd: *mut ib_pd, user: *mut ib_udata) -> c_int {
         // SAFETY: The core has set the new domain's device.
         let device = &unsafe { Device::<P>::get((*pd).device) }.provider;
-        let is_user = !user.is_null();
-        // SAFETY: The domain is new, and has `size_ib_pd` bytes.
-        errno(|| P::Pd::create(device, is_user).map(|data| unsafe { Pd::<P>::fill(pd, data) }))
+        let consumer = if user.is_null() {
+            Consumer::Kernel
+        } else {
+            Consumer::Process
+        };
+        errno(|| {
+            let data = P::Pd::create(device, consumer)?;
+            // SAFETY: The domain is new, and has `size_ib_pd` bytes.
+            unsafe { Pd::<P>::fill(pd, data) };
+            Ok(())
+        })
     }
 
     unsafe extern "C" fn dealloc_pd(pd: *mut ib_pd, _: *mut ib_udata) -> c_int {

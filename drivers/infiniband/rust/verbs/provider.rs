@@ -2,75 +2,81 @@
 
 //! A provider, and the operations on its devices and their ports.
 
+use super::limits::Capabilities;
 use super::{ah, context, counter, cq, mr, mw, pd, qp, srq};
 use super::{errno, zeroed, Object, Upcall, Vtable};
+use crate::memory::fast::FastRegions;
+use crate::net::NetDevice;
 use crate::sys::{self, ib_device, ib_gid_attr, ib_port_attr};
-use crate::{macros::c_flags, net::NetDevice};
 use core::{net::Ipv6Addr, ptr::NonNull};
 use kernel::error::{to_result, VTABLE_DEFAULT_ERROR};
 use kernel::prelude::*;
 use kernel::sync::{aref::ARef, atomic::Atomic, atomic::Relaxed, Arc};
 
-/// The limits of a device. Its GUID, and the flags for its [`Capabilities`], are filled in for it.
-pub type Attributes = sys::ib_device_attr;
-
 /// The state of a port.
 pub type PortAttributes = ib_port_attr;
+
+/// A management datagram.
+pub type Mad = [u8; MAD_SIZE];
 
 /// The size of a management datagram.
 pub const MAD_SIZE: usize = size_of::<sys::ib_mad>();
 
-c_flags! {
-    /// The optional features of a device.
-    Features(u64) of Feature {
-        BadPkeyCounter = IB_DEVICE_BAD_PKEY_CNTR,
-        BadQkeyCounter = IB_DEVICE_BAD_QKEY_CNTR,
-        AvPortEnforce = IB_DEVICE_UD_AV_PORT_ENFORCE,
-        PortActiveEvent = IB_DEVICE_PORT_ACTIVE_EVENT,
-        SystemImageGuid = IB_DEVICE_SYS_IMAGE_GUID,
-        RnrNak = IB_DEVICE_RC_RNR_NAK_GEN,
-        SrqResize = IB_DEVICE_SRQ_RESIZE,
-        FastRegistration = IB_DEVICE_MEM_MGT_EXTENSIONS,
-        Window = IB_DEVICE_MEM_WINDOW,
-        WindowType2b = IB_DEVICE_MEM_WINDOW_TYPE_2B,
-        FlushGlobal = IB_DEVICE_FLUSH_GLOBAL,
-        FlushPersistent = IB_DEVICE_FLUSH_PERSISTENT,
-        AtomicWrite = IB_DEVICE_ATOMIC_WRITE,
-    }
+/// RoCE has only the default partition.
+pub(super) const PKEY_TABLE_LEN: u16 = 1;
+
+/// What a consumer changes about a port.
+pub struct PortChanges {
+    /// The bits of `port_cap_flags` to set.
+    pub set_capabilities: u32,
+    /// The bits of `port_cap_flags` to clear.
+    pub clear_capabilities: u32,
+    /// Whether the count of Q_Key violations starts again from zero.
+    pub resets_qkey_violations: bool,
 }
 
-c_flags! {
-    /// The operations that work on memory that is paged on demand.
-    OdpOperations(u32) of Odp {
-        Send = IB_ODP_SUPPORT_SEND,
-        Receive = IB_ODP_SUPPORT_RECV,
-        SrqReceive = IB_ODP_SUPPORT_SRQ_RECV,
-        Write = IB_ODP_SUPPORT_WRITE,
-        Read = IB_ODP_SUPPORT_READ,
-        Atomic = IB_ODP_SUPPORT_ATOMIC,
-        Flush = IB_ODP_SUPPORT_FLUSH,
-        AtomicWrite = IB_ODP_SUPPORT_ATOMIC_WRITE,
-    }
-}
-
-/// What a device can do.
-pub struct Capabilities {
-    /// Its optional features.
-    pub features: Features,
-    /// Whether it has atomic operations.
-    pub atomics: bool,
-    /// On-demand paging, of implicit regions too, for RC, UC and UD.
-    pub odp: Option<[OdpOperations; 3]>,
+/// What a provider has done with a management datagram.
+pub enum MadOutcome {
+    /// It has written a reply.
+    Replied,
+    /// It leaves the datagram to other agents.
+    Ignored,
 }
 
 /// A software RoCE provider, and its data for one device. Operations may sleep.
+///
+/// Each kind of object is a type of the provider's, which implements that kind's `Operations`.
+/// [`crate::device::Driver`] shows how a device is added.
+///
+/// # Examples
+///
+/// The simplest kind of object is a protection domain.
+///
+/// ```
+/// use kernel::{prelude::*, sync::Arc};
+/// use rdma::verbs::{pd, Provider};
+///
+/// struct Domain<P> {
+///     device: Arc<P>,
+/// }
+///
+/// #[vtable]
+/// impl<P: Provider> pd::Operations<P> for Domain<P> {
+///     fn create(device: &Arc<P>, _: pd::Consumer) -> Result<Arc<Self>> {
+///         let device = device.clone();
+///         Ok(Arc::new(Self { device }, GFP_KERNEL)?)
+///     }
+///
+///     fn destroy(&self) {}
+/// }
+/// ```
 #[vtable]
 pub trait Provider: Sized + Send + Sync + 'static {
     /// What sysfs shows as `fw_ver`.
     const FIRMWARE: &'static CStr;
 
     /// Its user context.
-    type Context: context::Operations;
+    type Context: context::Operations<Self>;
     /// Its protection domain.
     type Pd: pd::Operations<Self>;
     /// Its address handle.
@@ -88,36 +94,29 @@ pub trait Provider: Sized + Send + Sync + 'static {
     /// Its set of counters for queue pairs.
     type Counters: counter::Operations;
 
-    /// The calling process opens the device, unless this fails.
-    fn open(&self) -> Result;
+    /// Says what the device can do.
+    fn query_device(&self) -> Capabilities;
 
-    /// A process that has opened the device has let go of it.
-    fn close(&self);
-
-    /// Fills in the zeroed `attributes`, and says what the device can do.
-    fn query_device(&self, attributes: &mut Attributes) -> Capabilities;
-
-    /// Fills in the zeroed `attributes`, but for the state, speed and width of `netdev`.
+    /// Fills in the zeroed `attributes`, except the state, speed and width: `netdev` gives those.
     fn query_port(&self, port: u32, netdev: &NetDevice, attributes: &mut PortAttributes);
 
     /// Whether the port is down although its network device may be up.
     fn is_port_down(&self, port: u32) -> bool;
 
-    /// Sets and clears bits of `port_cap_flags`, and may zero the count of Q_Key violations.
-    fn modify_port(&self, port: u32, set: u32, clear: u32, reset_qkey_violations: bool);
+    /// Changes a port.
+    fn modify_port(&self, port: u32, changes: &PortChanges);
 
-    /// The core lists `gid`, an address of `netdev`.
+    /// The core adds `gid`, an address of `netdev`, to the port's GID table.
     fn add_gid(&self, port: u32, netdev: &NetDevice, gid: Ipv6Addr) -> Result;
 
-    /// The core no longer lists `gid`.
+    /// The core removes `gid` from the port's GID table.
     fn del_gid(&self, port: u32, netdev: &NetDevice, gid: Ipv6Addr);
 
     /// Reads what the port counted outside any queue pair's own set.
     fn read_counters(&self, port: u32, values: &mut [u64]);
 
-    /// Answers a management datagram into the zeroed `reply`, or leaves it to other agents.
-    /// Must not sleep.
-    fn process_mad(&self, _port: u32, _mad: &[u8; MAD_SIZE], _reply: &mut [u8; MAD_SIZE]) -> bool {
+    /// May answer a management datagram, into the zeroed `reply`. Must not sleep.
+    fn process_mad(&self, _port: u32, _request: &Mad, _reply: &mut Mad) -> MadOutcome {
         build_error!(VTABLE_DEFAULT_ERROR)
     }
 
@@ -131,12 +130,16 @@ pub(crate) struct Data<P> {
     pub(crate) counter_names: KVec<sys::rdma_stat_desc>,
     /// In network order.
     pub(crate) system_image_guid: Atomic<u64>,
+    pub(crate) fast_regions: FastRegions,
     pub(crate) upcall: Upcall<ib_device>,
 }
 
 pub(crate) type Device<P> = Object<ib_device, Data<P>>;
 
-/// The core's lock is not safe against softirqs, so the caller must hold no lock that one takes.
+/// The network device of a port.
+///
+/// This takes a lock of the core with softirqs on, so the caller must hold no lock that a softirq
+/// takes.
 ///
 /// # Safety
 ///
@@ -148,6 +151,23 @@ pub(crate) unsafe fn netdev(device: *mut ib_device, port: u32) -> Result<ARef<Ne
     Ok(unsafe { ARef::from_raw(netdev.cast()) })
 }
 
+/// Sets the logical and the physical state of a port on `netdev`.
+fn set_port_state(attributes: &mut PortAttributes, netdev: &NetDevice, is_forced_down: bool) {
+    let physical_state = if !netdev.is_running() {
+        sys::IB_PORT_PHYS_STATE_DISABLED
+    } else if !netdev.has_carrier() || is_forced_down {
+        sys::IB_PORT_PHYS_STATE_POLLING
+    } else {
+        sys::IB_PORT_PHYS_STATE_LINK_UP
+    };
+    attributes.phys_state = physical_state as u8;
+    attributes.state = if physical_state == sys::IB_PORT_PHYS_STATE_LINK_UP {
+        sys::IB_PORT_ACTIVE
+    } else {
+        sys::IB_PORT_DOWN
+    };
+}
+
 #[allow(clippy::missing_safety_doc, reason = "`Vtable` has the contract")]
 impl<P: Provider> Vtable<P> {
     unsafe fn provider<'a>(device: *mut ib_device) -> &'a P {
@@ -157,24 +177,15 @@ impl<P: Provider> Vtable<P> {
 
     unsafe extern "C" fn query_device(
         device: *mut ib_device,
-        attributes: *mut Attributes,
+        attributes: *mut sys::ib_device_attr,
         user: *mut sys::ib_udata,
     ) -> c_int {
+        // SAFETY: The device is filled.
+        let data = unsafe { Device::<P>::get(device) };
         // SAFETY: The result is ours, and is plain numbers.
-        let (data, attributes) = unsafe { (Device::<P>::get(device), zeroed(attributes)) };
-        let can = data.provider.query_device(attributes);
+        let attributes = unsafe { zeroed(attributes) };
+        data.provider.query_device().write(attributes);
         attributes.sys_image_guid = data.system_image_guid.load(Relaxed);
-        attributes.device_cap_flags = can.features.into();
-        attributes.atomic_cap = u32::from(can.atomics) * sys::IB_ATOMIC_HCA;
-        // The others would have the core call operations that are not there.
-        attributes.kernel_cap_flags = sys::IBK_ALLOW_USER_UNREG.into();
-        if let Some(operations) = can.odp {
-            attributes.kernel_cap_flags |= u64::from(sys::IBK_ON_DEMAND_PAGING);
-            attributes.odp_caps.general_caps =
-                (sys::IB_ODP_SUPPORT | sys::IB_ODP_SUPPORT_IMPLICIT).into();
-            let odp = &mut attributes.odp_caps.per_transport_caps;
-            [odp.rc_odp_caps, odp.uc_odp_caps, odp.ud_odp_caps] = operations.map(u32::from);
-        }
         // SAFETY: `user` is null, or the running command.
         unsafe { sys::rs_ib_no_udata_io(user) }
     }
@@ -184,13 +195,17 @@ impl<P: Provider> Vtable<P> {
         mask: c_int,
         changes: *mut sys::ib_device_modify,
     ) -> c_int {
+        // SAFETY: The device is filled.
+        let data = unsafe { Device::<P>::get(device) };
         // SAFETY: The changes are plain numbers, which the caller leaves alone meanwhile.
-        let (data, changes, mask) = unsafe { (Device::<P>::get(device), &*changes, mask as u32) };
+        let changes = unsafe { &*changes };
+        let mask = mask as u32;
         if mask & !(sys::IB_DEVICE_MODIFY_SYS_IMAGE_GUID | sys::IB_DEVICE_MODIFY_NODE_DESC) != 0 {
             return EOPNOTSUPP.to_errno();
         }
         if mask & sys::IB_DEVICE_MODIFY_SYS_IMAGE_GUID != 0 {
-            (data.system_image_guid).store(changes.sys_image_guid.to_be(), Relaxed);
+            let guid = changes.sys_image_guid.to_be();
+            data.system_image_guid.store(guid, Relaxed);
         }
         if mask & sys::IB_DEVICE_MODIFY_NODE_DESC != 0 {
             // SAFETY: The field is the driver's to write. Readers bound the text, and take no lock.
@@ -211,23 +226,22 @@ impl<P: Provider> Vtable<P> {
         port: u32,
         attributes: *mut ib_port_attr,
     ) -> c_int {
+        // SAFETY: The device is filled.
+        let provider = unsafe { Self::provider(device) };
         // SAFETY: The result is ours, and is plain numbers.
-        let (provider, it) = unsafe { (Self::provider(device), zeroed(attributes)) };
+        let attributes = unsafe { zeroed(attributes) };
         errno(|| {
             // SAFETY: The caller holds the device.
             let netdev = unsafe { netdev(device, port) }?;
-            provider.query_port(port, &netdev, it);
-            let has_link = netdev.has_carrier() && !provider.is_port_down(port);
-            (it.state, it.phys_state) = match (netdev.is_running(), has_link) {
-                (true, true) => (sys::IB_PORT_ACTIVE, sys::IB_PORT_PHYS_STATE_LINK_UP as u8),
-                (true, false) => (sys::IB_PORT_DOWN, sys::IB_PORT_PHYS_STATE_POLLING as u8),
-                (false, _) => (sys::IB_PORT_DOWN, sys::IB_PORT_PHYS_STATE_DISABLED as u8),
-            };
-            // RoCE has one virtual lane, and the default partition alone.
-            (it.max_vl_num, it.pkey_tbl_len) = (1, 1);
+            provider.query_port(port, &netdev, attributes);
+            set_port_state(attributes, &netdev, provider.is_port_down(port));
+            // RoCE has one virtual lane.
+            attributes.max_vl_num = 1;
+            attributes.pkey_tbl_len = PKEY_TABLE_LEN;
             // The call below waits for RTNL, whose holder may be waiting for this reference.
             drop(netdev);
-            let (speed, width) = (&mut it.active_speed, &mut it.active_width);
+            let speed = &mut attributes.active_speed;
+            let width = &mut attributes.active_width;
             // SAFETY: The caller holds the device, and the port has a network device.
             to_result(unsafe { sys::ib_get_eth_speed(device, port, speed, width) })
         })
@@ -243,9 +257,14 @@ impl<P: Provider> Vtable<P> {
             return EOPNOTSUPP.to_errno();
         }
         // SAFETY: `ib_modify_port()` passes on its caller's changes.
-        let (provider, changes) = unsafe { (Self::provider(device), *changes) };
-        let (set, clear) = (changes.set_port_cap_mask, changes.clr_port_cap_mask);
-        provider.modify_port(port, set, clear, mask != 0);
+        let changes = unsafe { *changes };
+        let changes = PortChanges {
+            set_capabilities: changes.set_port_cap_mask,
+            clear_capabilities: changes.clr_port_cap_mask,
+            resets_qkey_violations: mask as u32 & sys::IB_PORT_RESET_QKEY_CNTR != 0,
+        };
+        // SAFETY: The device is filled.
+        unsafe { Self::provider(device) }.modify_port(port, &changes);
         0
     }
 
@@ -254,16 +273,19 @@ impl<P: Provider> Vtable<P> {
         port: u32,
         immutable: *mut sys::ib_port_immutable,
     ) -> c_int {
-        // SAFETY: The result is ours, and both structures are plain numbers.
-        let (it, mut attributes) = unsafe { (zeroed(immutable), core::mem::zeroed()) };
+        // SAFETY: The result is ours, and is plain numbers.
+        let immutable = unsafe { zeroed(immutable) };
         errno(|| {
-            // SAFETY: The device is being registered, and its ports have their network devices.
-            unsafe {
-                Self::provider(device).query_port(port, &*netdev(device, port)?, &mut attributes)
-            };
-            (it.gid_tbl_len, it.pkey_tbl_len) = (attributes.gid_tbl_len, 1);
-            it.core_cap_flags = sys::RS_RDMA_CORE_PORT_IBA_ROCE_UDP_ENCAP;
-            it.max_mad_size = MAD_SIZE as u32;
+            // SAFETY: The device is being registered, so it is allocated.
+            let netdev = unsafe { netdev(device, port) }?;
+            // SAFETY: The attributes are plain numbers.
+            let mut attributes = unsafe { core::mem::zeroed() };
+            // SAFETY: The device is filled.
+            unsafe { Self::provider(device) }.query_port(port, &netdev, &mut attributes);
+            immutable.gid_tbl_len = attributes.gid_tbl_len;
+            immutable.pkey_tbl_len = PKEY_TABLE_LEN.into();
+            immutable.core_cap_flags = sys::RS_RDMA_CORE_PORT_IBA_ROCE_UDP_ENCAP;
+            immutable.max_mad_size = MAD_SIZE as u32;
             Ok(())
         })
     }
@@ -273,15 +295,19 @@ impl<P: Provider> Vtable<P> {
     }
 
     unsafe extern "C" fn query_pkey(_: *mut ib_device, _: u32, index: u16, key: *mut u16) -> c_int {
+        if index >= PKEY_TABLE_LEN {
+            return EINVAL.to_errno();
+        }
         // SAFETY: `key` is the place for the result.
-        let write = || unsafe { key.write(sys::IB_DEFAULT_PKEY_FULL as u16) };
-        errno(|| (index == 0).then(write).ok_or(EINVAL))
+        unsafe { key.write(sys::IB_DEFAULT_PKEY_FULL as u16) };
+        0
     }
 
     unsafe extern "C" fn add_gid(entry: *const ib_gid_attr, _: *mut *mut c_void) -> c_int {
         // SAFETY: The core has locked the table, and a RoCE entry holds its network device.
         errno(|| unsafe {
-            let (entry, netdev) = (*entry, NetDevice::from_raw((*entry).ndev));
+            let entry = *entry;
+            let netdev = NetDevice::from_raw(entry.ndev);
             Self::provider(entry.device).add_gid(entry.port_num, netdev, entry.gid.raw.into())
         })
     }
@@ -289,7 +315,8 @@ impl<P: Provider> Vtable<P> {
     unsafe extern "C" fn del_gid(entry: *const ib_gid_attr, _: *mut *mut c_void) -> c_int {
         // SAFETY: The core has locked the table, and lets go of the network device afterwards.
         unsafe {
-            let (entry, netdev) = (*entry, NetDevice::from_raw((*entry).ndev));
+            let entry = *entry;
+            let netdev = NetDevice::from_raw(entry.ndev);
             Self::provider(entry.device).del_gid(entry.port_num, netdev, entry.gid.raw.into());
         }
         0
@@ -306,11 +333,17 @@ impl<P: Provider> Vtable<P> {
         _reply_size: *mut usize,
         _pkey_index: *mut u16,
     ) -> c_int {
-        // SAFETY: A datagram is plain bytes. The request is copied first, as it may be the reply.
-        let (request, reply) = unsafe { (*request.cast(), zeroed(reply.cast())) };
+        // SAFETY: A datagram is plain bytes. It is copied, as the reply may have the same place.
+        let request: Mad = unsafe { *request.cast() };
+        // SAFETY: The reply is ours, and is plain bytes.
+        let reply: &mut Mad = unsafe { zeroed(reply.cast()) };
         // SAFETY: The MAD layer is a client of the device, and so goes before it.
-        let answered = unsafe { Self::provider(device) }.process_mad(port, &request, reply);
-        (sys::IB_MAD_RESULT_SUCCESS | (u32::from(answered) * sys::IB_MAD_RESULT_REPLY)) as c_int
+        let provider = unsafe { Self::provider(device) };
+        let result = match provider.process_mad(port, &request, reply) {
+            MadOutcome::Replied => sys::IB_MAD_RESULT_SUCCESS | sys::IB_MAD_RESULT_REPLY,
+            MadOutcome::Ignored => sys::IB_MAD_RESULT_SUCCESS,
+        };
+        result as c_int
     }
 
     unsafe extern "C" fn dealloc_driver(device: *mut ib_device) {

@@ -2,8 +2,8 @@
 
 //! Shared receive queues.
 
-use super::outstanding::{Locked, WorkQueue};
-use super::{errno, pd::Pd, upcall::raise, wr::Sge, Object, Provider, Upcall, UserData, Vtable};
+use super::work_queue::{LockedQueue, Size, WorkQueue};
+use super::{errno, pd::Pd, wr::Sge, Object, Provider, Upcall, UserData, Vtable};
 use crate::sys::{self, ib_recv_wr, ib_srq, ib_srq_attr, ib_srq_init_attr, ib_udata};
 use kernel::{prelude::*, static_lock_class, sync::Arc};
 
@@ -16,12 +16,12 @@ pub struct Events(Upcall<ib_srq>);
 impl Events {
     /// Raises `IB_EVENT_SRQ_LIMIT_REACHED`.
     pub fn limit_reached(&self) {
-        raise!(self.0, srq.srq_context, sys::IB_EVENT_SRQ_LIMIT_REACHED);
+        self.0.raise(sys::IB_EVENT_SRQ_LIMIT_REACHED);
     }
 
     /// Raises `IB_EVENT_SRQ_ERR`.
     pub fn failed(&self) {
-        raise!(self.0, srq.srq_context, sys::IB_EVENT_SRQ_ERR);
+        self.0.raise(sys::IB_EVENT_SRQ_ERR);
     }
 }
 
@@ -54,8 +54,28 @@ pub trait Operations<P: Provider>: Sized + Send + Sync {
     fn destroy(&self);
 }
 
-/// The work queue has room only for a kernel consumer.
-pub(super) type Srq<P> = Object<ib_srq, (Arc<<P as Provider>::Srq>, Arc<Locked>, Upcall<ib_srq>)>;
+pub(super) struct Data<P: Provider> {
+    pub(super) provider: Arc<P::Srq>,
+    /// A kernel consumer's requests. A process's queue has no room for any.
+    pub(super) posted: Arc<LockedQueue>,
+    /// The key under which the requests name DMA addresses.
+    dma_lkey: u32,
+    upcall: Upcall<ib_srq>,
+}
+
+impl<P: Provider> Data<P> {
+    /// Makes room for as many of a kernel consumer's requests as the provider takes. May sleep.
+    fn reserve(&self) -> Result {
+        let attributes = self.provider.query();
+        let size = Size {
+            max_wr: attributes.max_wr,
+            max_sge: attributes.max_sge,
+        };
+        WorkQueue::reserve(&self.posted, size, self.dma_lkey)
+    }
+}
+
+pub(super) type Srq<P> = Object<ib_srq, Data<P>>;
 
 #[allow(clippy::missing_safety_doc, reason = "`Vtable` has the contract")]
 impl<P: Provider> Vtable<P> {
@@ -64,29 +84,36 @@ impl<P: Provider> Vtable<P> {
         init: *mut ib_srq_init_attr,
         user: *mut ib_udata,
     ) -> c_int {
-        // SAFETY: The core has set the domain, and lends `init` for the true size.
-        let (init, pd, user) = unsafe { (&mut *init, (*srq).pd, UserData::from_raw(user)) };
-        // SAFETY: The new queue holds its domain, whose key is set once.
-        let (pd, dma_lkey) = unsafe { (Pd::<P>::get(pd), (*pd).local_dma_lkey) };
+        // SAFETY: The core lends `init`, and takes the true size back from it.
+        let init = unsafe { &mut *init };
+        // SAFETY: The core passes `user` only for a process.
+        let user = unsafe { UserData::from_raw(user) };
+        // SAFETY: The core has set the new queue's domain.
+        let pd = unsafe { Pd::<P>::get((*srq).pd) };
+        // SAFETY: A domain's key does not change while the domain is in use.
+        let dma_lkey = unsafe { (*(*srq).pd).local_dma_lkey };
         errno(|| {
             if init.srq_type != sys::IB_SRQT_BASIC {
                 return Err(EOPNOTSUPP);
             }
-            let (upcall, is_kernel) = (Upcall::new(static_lock_class!())?, user.is_none());
+            let is_kernel = user.is_none();
+            let upcall = Upcall::new(static_lock_class!())?;
             let posted = WorkQueue::for_receives()?;
-            let provider = P::Srq::create(pd, init.attr, Events(upcall.clone()), user)?;
-            let size = provider.query();
-            if is_kernel {
-                let reserved = WorkQueue::reserve(&posted, size.max_wr, size.max_sge, dma_lkey);
-                reserved.inspect_err(|_| provider.destroy())?;
-            }
-            init.attr = size;
-            // SAFETY: The queue is new, and has `size_ib_srq` bytes. `destroy_srq` revokes.
-            unsafe {
-                Srq::<P>::fill(srq, (provider, posted, upcall))
-                    .2
-                    .enable(srq)
+            let data = Data::<P> {
+                provider: P::Srq::create(pd, init.attr, Events(upcall.clone()), user)?,
+                posted,
+                dma_lkey,
+                upcall,
             };
+            if is_kernel {
+                if let Err(error) = data.reserve() {
+                    data.provider.destroy();
+                    return Err(error);
+                }
+            }
+            init.attr = data.provider.query();
+            // SAFETY: The queue is new, and has `size_ib_srq` bytes. `destroy_srq` revokes the upcall.
+            unsafe { Srq::<P>::fill(srq, data).upcall.enable(srq) };
             Ok(())
         })
     }
@@ -97,27 +124,30 @@ impl<P: Provider> Vtable<P> {
         mask: sys::ib_srq_attr_mask,
         user: *mut ib_udata,
     ) -> c_int {
-        // SAFETY: The queue is filled, and holds its domain, whose key is set once.
-        let ((provider, posted, _), key) =
-            unsafe { (Srq::<P>::get(srq), (*(*srq).pd).local_dma_lkey) };
-        // SAFETY: The attributes are plain numbers, and `user` is there only for a process.
-        let (new, user) = unsafe { (*attributes, UserData::from_raw(user)) };
+        // SAFETY: The queue is filled.
+        let data = unsafe { Srq::<P>::get(srq) };
+        // SAFETY: The attributes are plain numbers.
+        let attributes = unsafe { *attributes };
+        // SAFETY: The core passes `user` only for a process.
+        let user = unsafe { UserData::from_raw(user) };
         errno(|| {
             if mask & !(sys::IB_SRQ_MAX_WR | sys::IB_SRQ_LIMIT) != 0 {
                 return Err(EINVAL);
             }
-            let entries = (mask & sys::IB_SRQ_MAX_WR != 0).then_some(new.max_wr);
-            let limit = (mask & sys::IB_SRQ_LIMIT != 0).then_some(new.srq_limit);
-            let grows = entries.is_some() && user.is_none();
-            provider.modify(entries, limit, user)?;
-            let reserve = |it: Attributes| WorkQueue::reserve(posted, it.max_wr, it.max_sge, key);
-            grows.then(|| reserve(provider.query())).transpose()
+            let entries = (mask & sys::IB_SRQ_MAX_WR != 0).then_some(attributes.max_wr);
+            let limit = (mask & sys::IB_SRQ_LIMIT != 0).then_some(attributes.srq_limit);
+            let is_kernel = user.is_none();
+            data.provider.modify(entries, limit, user)?;
+            if is_kernel && entries.is_some() {
+                data.reserve()?;
+            }
+            Ok(())
         })
     }
 
     unsafe extern "C" fn query_srq(srq: *mut ib_srq, attributes: *mut ib_srq_attr) -> c_int {
         // SAFETY: The queue is filled, and the result has no padding to leak.
-        unsafe { attributes.write(Srq::<P>::get(srq).0.query()) };
+        unsafe { attributes.write(Srq::<P>::get(srq).provider.query()) };
         0
     }
 
@@ -127,16 +157,17 @@ impl<P: Provider> Vtable<P> {
         refused: *mut *const ib_recv_wr,
     ) -> c_int {
         // SAFETY: The queue is filled.
-        let (provider, posted, _) = unsafe { Srq::<P>::get(srq) };
+        let data = unsafe { Srq::<P>::get(srq) };
+        let post = |buffers: &[Sge]| data.provider.post(buffers);
         // SAFETY: `uverbs_cmd_mask` lacks this verb, so the chain is a kernel consumer's.
-        unsafe { WorkQueue::post_receives(Some(posted), first, refused, |it| provider.post(it)) }
+        unsafe { WorkQueue::post_receives(Some(&data.posted), first, refused, post) }
     }
 
     unsafe extern "C" fn destroy_srq(srq: *mut ib_srq, _: *mut ib_udata) -> c_int {
         // SAFETY: Only the event handler still uses the queue, and not after `revoke`.
         unsafe {
-            Srq::<P>::get(srq).2.revoke();
-            Srq::<P>::take(srq).0.destroy();
+            Srq::<P>::get(srq).upcall.revoke();
+            Srq::<P>::take(srq).provider.destroy();
         }
         0
     }

@@ -48,9 +48,9 @@ impl<'a, P: Provider> UserData<'a, P> {
     pub fn read(&self, request: &mut [u8]) -> Result {
         let address = UserPtr::from_ptr(self.udata.inbuf.cast_mut());
         let mut reader = UserSlice::new(address, self.udata.inlen).reader();
-        (request.len() <= reader.len())
-            .then_some(())
-            .ok_or(EINVAL)?;
+        if request.len() > reader.len() {
+            return Err(EINVAL);
+        }
         reader.read_slice(request)
     }
 
@@ -58,7 +58,9 @@ impl<'a, P: Provider> UserData<'a, P> {
     pub fn reply(&self, reply: &[u8]) -> Result {
         let address = UserPtr::from_ptr(self.udata.outbuf);
         let mut writer = UserSlice::new(address, self.udata.outlen).writer();
-        (reply.len() <= writer.len()).then_some(()).ok_or(EINVAL)?;
+        if reply.len() > writer.len() {
+            return Err(EINVAL);
+        }
         writer.write_slice(reply)
     }
 }

@@ -3,6 +3,7 @@
 //! The revocable way from a provider back to an object of the core.
 
 use crate::sync::BhLockBackend;
+use crate::sys;
 use core::ptr::NonNull;
 use kernel::prelude::*;
 use kernel::sync::lock::{Backend, Lock};
@@ -29,6 +30,8 @@ impl<Raw, B: Backend> Upcall<Raw, B> {
         Ok(Self(Arc::pin_init(lock, GFP_KERNEL_ACCOUNT)?))
     }
 
+    /// Lets calls reach `raw`.
+    ///
     /// # Safety
     ///
     /// `raw` must be ready for its handlers, and stay allocated until [`Self::revoke`].
@@ -45,7 +48,8 @@ impl<Raw, B: Backend> Upcall<Raw, B> {
     #[inline]
     pub(crate) fn with<R>(&self, call: impl FnOnce(*mut Raw) -> R) -> Option<R> {
         let pointer = self.0.lock();
-        pointer.0.map(|raw| call(raw.as_ptr()))
+        let raw = pointer.0?;
+        Some(call(raw.as_ptr()))
     }
 }
 
@@ -55,17 +59,29 @@ impl<Raw, B: Backend> Clone for Upcall<Raw, B> {
     }
 }
 
-/// Calls the event handler of the object behind `$upcall`, which is `$element` in an `ib_event`.
-macro_rules! raise {
-    ($upcall:expr, $element:ident.$context:ident, $event:expr) => {{
-        let kind = $event;
-        // SAFETY: All zeroes are a valid event. The upcall keeps the object whole, and its handler
-        // gets its own context.
-        $upcall.with(|it| unsafe {
-            let mut event: sys::ib_event = core::mem::zeroed();
-            (event.device, event.element.$element, event.event) = ((*it).device, it, kind);
-            ((*it).event_handler).map(|handler| handler(&mut event, (*it).$context))
-        });
-    }};
+/// Gives the upcalls to a `$raw` the method `raise`. `$element` is the object's name in an
+/// `ib_event`, and `$context` is its field for the consumer's own pointer.
+macro_rules! impl_raise {
+    ($raw:ty, $element:ident, $context:ident) => {
+        impl<B: Backend> Upcall<$raw, B> {
+            /// Calls the object's event handler, if it has one.
+            pub(super) fn raise(&self, kind: sys::ib_event_type) {
+                // SAFETY: All zeroes are a valid event. The upcall keeps the object whole, and its
+                // handler gets its own context.
+                self.with(|object| unsafe {
+                    let mut event: sys::ib_event = core::mem::zeroed();
+                    event.device = (*object).device;
+                    event.element.$element = object;
+                    event.event = kind;
+                    if let Some(handler) = (*object).event_handler {
+                        handler(&mut event, (*object).$context);
+                    }
+                });
+            }
+        }
+    };
 }
-pub(super) use raise;
+
+impl_raise!(sys::ib_cq, cq, cq_context);
+impl_raise!(sys::ib_qp, qp, qp_context);
+impl_raise!(sys::ib_srq, srq, srq_context);

@@ -11,7 +11,6 @@ use kernel::{mm::virt::VmaNew, page::PAGE_SIZE, task::Task};
 use rdma::memory::SharedBuffer;
 use rdma::new_bh_lock;
 use rdma::sync::BhLock;
-use rdma::verbs::context;
 
 /// One opening of the device by a process.
 #[pin_data]
@@ -49,11 +48,9 @@ impl Context {
     fn withdraw(&self, offset: u64) -> Option<Arc<SharedBuffer>> {
         self.offers.lock().remove(&offset)
     }
-}
 
-#[vtable]
-impl context::Operations for Context {
-    fn create() -> Result<Arc<Self>> {
+    /// A context for the calling process.
+    pub(crate) fn new() -> Result<Arc<Self>> {
         let context = pin_init!(Self {
             offers <- new_bh_lock!(RBTree::new()),
             next_offset: Atomic::new(PAGE_SIZE as u64),
@@ -64,7 +61,8 @@ impl context::Operations for Context {
         Arc::pin_init(context, GFP_KERNEL_ACCOUNT)
     }
 
-    fn mmap(&self, vma: &VmaNew, offset: u64) -> Result {
+    /// Maps the buffer that has been offered at `offset`.
+    pub(crate) fn map_offer(&self, vma: &VmaNew, offset: u64) -> Result {
         self.withdraw(offset).ok_or(EINVAL)?.map(vma)
     }
 }

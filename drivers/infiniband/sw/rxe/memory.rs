@@ -8,7 +8,7 @@ mod pager;
 mod qp;
 
 pub(crate) use gather::{Gather, Origin};
-pub(crate) use mkey::{KeyKind, Mkey};
+pub(crate) use mkey::{KeyKind, Mkey, NewKey, Residency};
 pub(crate) use pager::Pager;
 pub(crate) use qp::QpMemory;
 
@@ -33,10 +33,11 @@ impl MkeyTable {
     }
 }
 
-/// Names a protection domain. Never used twice.
+/// Names a protection domain. No later domain gets the same one.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct PdId(u64);
 
+/// A protection domain, and its device's keys.
 #[derive(Clone)]
 pub(crate) struct Pd {
     pub(crate) id: PdId,

@@ -76,16 +76,22 @@ impl QpQueues {
         abi::receive::decode(&self.current_receive, self.receives.max_sge)
     }
 
+    /// A kernel consumer's requests. A process's QP has none.
+    #[inline]
+    pub(crate) fn outstanding(&self) -> Option<&Outstanding> {
+        self.outstanding.as_ref()
+    }
+
     /// The memory that a kernel consumer lends with send request `index`.
     #[inline]
     pub(crate) fn send_buffers(&self, index: u32) -> Option<Buffers<'_>> {
-        Some(self.outstanding.as_ref()?.buffers(Some(index)))
+        Some(self.outstanding()?.send_buffers(index))
     }
 
     /// The memory that a kernel consumer lends with the current receive.
     #[inline]
     pub(crate) fn receive_buffers(&self) -> Option<Buffers<'_>> {
-        Some(self.outstanding.as_ref()?.buffers(None))
+        Some(self.outstanding()?.receive_buffers())
     }
 
     /// Tells the consumer, if it is to be told, that its oldest send request has been `retired`.
@@ -98,12 +104,12 @@ impl QpQueues {
             }
             return Ok(());
         };
-        let mut complete = |completion| overrun_unless(outstanding.complete_send(completion));
+        let mut complete = || outstanding.complete_send(entry.kernel_status());
         if retired.is_reported {
             self.send_cq.push_for_kernel(&entry, complete)
         } else {
             // This adds no entry, but ends the loan of the request's memory.
-            complete(entry.for_kernel())
+            complete()
         }
     }
 
@@ -111,8 +117,8 @@ impl QpQueues {
     #[inline]
     pub(crate) fn complete_receive(&mut self, entry: &CqEntry) -> Result<(), CqOverrun> {
         match &mut self.outstanding {
-            Some(outstanding) => self.receive_cq.push_for_kernel(entry, |completion| {
-                overrun_unless(outstanding.complete_receive(completion))
+            Some(outstanding) => self.receive_cq.push_for_kernel(entry, || {
+                outstanding.complete_receive(entry.kernel_receive())
             }),
             None => self.receive_cq.push_for_process(entry),
         }
@@ -164,14 +170,5 @@ impl QpQueues {
         if !self.receives.is_shared() {
             self.receives.discard();
         }
-    }
-}
-
-#[inline]
-fn overrun_unless(had_room: bool) -> Result<(), CqOverrun> {
-    if had_room {
-        Ok(())
-    } else {
-        Err(CqOverrun)
     }
 }

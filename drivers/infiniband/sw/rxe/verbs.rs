@@ -3,6 +3,7 @@
 //! What the RDMA core calls. Arguments are checked here, and the work is left to the layers below.
 
 mod ah;
+mod context;
 mod cq;
 mod device;
 mod mr;

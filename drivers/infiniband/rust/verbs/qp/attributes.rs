@@ -31,6 +31,7 @@ macro_rules! attributes {
             }
         }
 
+        /// The flag and the name of each attribute that a mask can name.
         const NAMES: &[(u32, &str)] = &[
             $((sys::$flag, stringify!($field)),)*
             (sys::IB_QP_AV, "ah_attr"),
@@ -110,28 +111,30 @@ pub enum MaskError {
 impl Mask {
     /// Checks a change between two `IB_QPS_*` states against the core's table.
     pub fn check(self, kind: Kind, from: u32, to: u32) -> Result<(), MaskError> {
-        let fits = |mask| {
-            from.max(to) <= sys::IB_QPS_ERR
-                // SAFETY: The states and the type, which index the table, are in range.
-                && unsafe { sys::ib_modify_qp_is_ok(from, to, kind as u32, mask) }
-        };
-        if fits(self.0) {
-            return Ok(());
-        }
-        // The table is private, so find the culprit by asking it about neighbouring masks.
-        let complete = Self::required(kind, from, to);
-        if !fits(complete) {
+        if from > sys::IB_QPS_ERR || to > sys::IB_QPS_ERR {
             return Err(MaskError::Transition);
         }
-        let culprit = |&(flag, name): &(u32, &'static str)| match self.0 & flag {
-            0 if !fits(complete & !flag) => Some(MaskError::Missing(name)),
-            0 => None,
-            _ => (!fits(complete | flag)).then_some(MaskError::Unexpected(name)),
-        };
-        Err(NAMES
-            .iter()
-            .find_map(culprit)
-            .unwrap_or(MaskError::Transition))
+        // SAFETY: The states and the type, which index the table, are in range.
+        let is_allowed = |mask| unsafe { sys::ib_modify_qp_is_ok(from, to, kind as u32, mask) };
+        if is_allowed(self.0) {
+            return Ok(());
+        }
+        // The table is private. To find the wrong attribute, start from a mask that is right, and
+        // try each difference from ours by itself.
+        let required = Self::required(kind, from, to);
+        if !is_allowed(required) {
+            return Err(MaskError::Transition);
+        }
+        for &(flag, name) in NAMES {
+            let is_given = self.0 & flag != 0;
+            if is_given && !is_allowed(required | flag) {
+                return Err(MaskError::Unexpected(name));
+            }
+            if !is_given && !is_allowed(required & !flag) {
+                return Err(MaskError::Missing(name));
+            }
+        }
+        Err(MaskError::Transition)
     }
 
     /// The attributes that a change of state cannot do without (IBA 11.2.4.2).
@@ -181,12 +184,17 @@ pub struct Report {
 impl Report {
     pub(super) fn write(&self, raw: &mut sys::ib_qp_attr, init: &mut sys::ib_qp_init_attr) {
         self.attributes.write(raw);
-        self.address.inspect(|av| av.write(&mut raw.ah_attr));
+        if let Some(address) = &self.address {
+            address.write(&mut raw.ah_attr);
+        }
         raw.sq_draining = self.draining.into();
-        (raw.cap, init.cap, init.port_num) = (self.capacity, self.capacity, self.port);
-        init.sq_sig_type = match self.signal_all {
-            true => sys::IB_SIGNAL_ALL_WR,
-            false => sys::IB_SIGNAL_REQ_WR,
+        raw.cap = self.capacity;
+        init.cap = self.capacity;
+        init.port_num = self.port;
+        init.sq_sig_type = if self.signal_all {
+            sys::IB_SIGNAL_ALL_WR
+        } else {
+            sys::IB_SIGNAL_REQ_WR
         };
     }
 }

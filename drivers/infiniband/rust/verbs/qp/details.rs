@@ -14,7 +14,10 @@ use kernel::prelude::*;
 /// # Invariants
 ///
 /// The message is ours to extend during `'a`.
-pub struct Details<'a>(*mut sys::sk_buff, PhantomData<&'a mut ()>);
+pub struct Details<'a> {
+    message: *mut sys::sk_buff,
+    _borrow: PhantomData<&'a mut ()>,
+}
 
 impl Details<'_> {
     /// Lets `fill` add to `message`, and takes it all back if that fails.
@@ -31,20 +34,24 @@ impl Details<'_> {
         if start.is_null() {
             return Err(EMSGSIZE);
         }
-        let filled = fill(&mut Details(message, PhantomData));
-        let close = match filled {
-            Ok(()) => sys::rs_nla_nest_end,
-            Err(_) => sys::rs_nla_nest_cancel,
+        let mut details = Details {
+            message,
+            _borrow: PhantomData,
         };
+        if let Err(error) = fill(&mut details) {
+            // SAFETY: `start` is the open nest of this message.
+            unsafe { sys::rs_nla_nest_cancel(message, start) };
+            return Err(error);
+        }
         // SAFETY: `start` is the open nest of this message.
-        unsafe { close(message, start) };
-        filled
+        unsafe { sys::rs_nla_nest_end(message, start) };
+        Ok(())
     }
 
     /// Adds a number.
     pub fn number(&mut self, name: &CStr, value: u32) -> Result {
         // SAFETY: The message is ours by the type invariant, and the name is a C string.
-        to_result(unsafe { sys::rdma_nl_put_driver_u32(self.0, name.as_char_ptr(), value) })
+        to_result(unsafe { sys::rdma_nl_put_driver_u32(self.message, name.as_char_ptr(), value) })
     }
 
     /// Adds text, cut short if it is very long.
@@ -52,7 +59,7 @@ impl Details<'_> {
         let value = Text::<256>::new(value);
         // SAFETY: The message is ours by the type invariant, and both are C strings.
         to_result(unsafe {
-            sys::rdma_nl_put_driver_string(self.0, name.as_char_ptr(), value.as_char_ptr())
+            sys::rdma_nl_put_driver_string(self.message, name.as_char_ptr(), value.as_char_ptr())
         })
     }
 }

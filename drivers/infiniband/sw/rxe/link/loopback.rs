@@ -12,7 +12,7 @@ use super::buffer::Buffer;
 use super::metadata::Metadata;
 use super::{Destination, QpLink};
 use crate::counters::{Count, QpCounters};
-use crate::memory::Gather;
+use crate::memory::{Gather, Residency};
 use crate::net::{self, TxPackets, NO_GRH};
 use core::num::NonZeroU32;
 use kernel::prelude::*;
@@ -77,7 +77,8 @@ pub(super) fn transmit(
 ) -> Result<(), Unsent> {
     // The receiver must not act on a packet that could not have been sent.
     let checked = payload.check(metadata.bytes_left());
-    let is_paged = checked.map_err(|fault| Unsent { sent: 0, fault })?;
+    let residency = checked.map_err(|fault| Unsent { sent: 0, fault })?;
+    let is_paged = residency == Residency::OnDemand;
 
     let qpn = metadata.headers.destination.get();
     let all = metadata.count;

@@ -6,7 +6,7 @@
 //! and would block. The fault worker lets go of the QP, waits for those pages, and steps again.
 
 use kernel::sync::{Arc, SetOnce};
-use rdma::memory::{AddressSpace, PinError, PinnedPages};
+use rdma::memory::{AddressSpace, Permission, PinError, PinnedPages};
 use roce::{Fault, Reason};
 
 /// Bytes of a process that are to be read or written.
@@ -15,19 +15,19 @@ pub(crate) struct PageRange {
     pub(super) space: Arc<AddressSpace>,
     pub(super) address: u64,
     pub(super) len: usize,
-    pub(super) is_write: bool,
+    pub(super) permission: Permission,
 }
 
 impl PageRange {
     /// Waits for the pages, and pins them.
     fn fault_in(&self) -> Result<PinnedPages, PinError> {
-        self.space.pin(self.address, self.len, self.is_write)
+        self.space.pin(self.address, self.len, self.permission)
     }
 
     /// Whether this begins within `other`, and is the same kind of access.
     fn starts_in(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.space, &other.space)
-            && self.is_write == other.is_write
+            && self.permission == other.permission
             && self.address.wrapping_sub(other.address) < other.len as u64
     }
 }
@@ -49,7 +49,7 @@ impl Paging<'_> {
     }
 
     /// Pins `range` for an access through `key`.
-    pub(super) fn pin(self, range: PageRange, key: u32) -> Result<PinnedPages, Fault> {
+    pub(super) fn pin(self, range: &PageRange, key: u32) -> Result<PinnedPages, Fault> {
         match self {
             Self::Refused => Err(Fault::WOULD_BLOCK),
             Self::Deferred(pager) => pager.pin(range, key),
@@ -71,19 +71,19 @@ pub(crate) struct Pager {
 }
 
 impl Pager {
-    fn pin(&self, range: PageRange, key: u32) -> Result<PinnedPages, Fault> {
+    fn pin(&self, range: &PageRange, key: u32) -> Result<PinnedPages, Fault> {
         let space = &range.space;
-        if let Some(pages) = space.pin_present(range.address, range.len, range.is_write) {
+        if let Some(pages) = space.pin_present(range.address, range.len, range.permission) {
             return Ok(pages);
         }
         if self
             .unmapped
             .as_ref()
-            .is_some_and(|bad| bad.starts_in(&range))
+            .is_some_and(|bad| bad.starts_in(range))
         {
             return Err(Fault::new(Reason::Unmapped, key));
         }
-        self.missing.populate(range);
+        self.missing.populate(range.clone());
         Err(Fault::WOULD_BLOCK)
     }
 

@@ -8,10 +8,12 @@ use super::pager::{Pager, Paging};
 use super::{Gather, MkeyTable, Origin, Pd, PdId};
 use crate::abi::send::Operand;
 use crate::abi::sge::Sge;
+use kernel::error::code::EINVAL;
 use kernel::sync::atomic::{self, Full, Release};
 use kernel::sync::Arc;
+use rdma::memory::Bounds;
 use rdma::span::{self, Target};
-use rdma::verbs::Buffers;
+use rdma::verbs::{Buffers, Outstanding};
 use roce::invariant::{self, Exact};
 use roce::{Access, Atomic, Fault, Flush, Qpn, Range, Reason, Rkey};
 
@@ -41,34 +43,41 @@ impl Owner {
     }
 }
 
+/// A QP's way to registered memory.
 pub(crate) struct QpMemory {
     owner: Owner,
     is_kernel: bool,
-    /// The keys last used, which are mostly the next.
+    /// The key of the last local access, which the next one mostly has too.
     local_key: Option<Arc<Mkey>>,
+    /// The same for the peer's accesses.
     remote_key: Option<Arc<Mkey>>,
 }
 
-/// Places the end of a WRITE so that whoever polls its last byte, or its last aligned word, sees
-/// all that came before.
+/// Places the last piece of a WRITE, which is at `offset` in what `fill` provides.
+///
+/// Programs poll on a message's end. So its last word, or its last byte if that word is not aligned,
+/// is stored after all the rest, with release ordering.
 fn place_last(
     offset: usize,
     mut target: Target<'_>,
     fill: &impl Fn(usize, Target<'_>) -> Result<(), Fault>,
 ) -> Result<(), Fault> {
-    let mut tail = [0; size_of::<u64>()];
-    let word_at = (target.len().checked_sub(tail.len()))
-        .filter(|&at| target.slice(at, usize::MAX).word().is_some());
-    let tail_at = word_at.unwrap_or(target.len().minus(1));
-    if tail_at > 0 {
-        fill(offset, target.slice(0, tail_at))?;
+    const WORD_LEN: usize = size_of::<u64>();
+
+    let body_len = match target.len().checked_sub(WORD_LEN) {
+        Some(word_at) if target.slice(word_at, WORD_LEN).word().is_some() => word_at,
+        _ => target.len().minus(1),
+    };
+    if body_len > 0 {
+        fill(offset, target.slice(0, body_len))?;
     }
-    let mut target = target.slice(tail_at, usize::MAX);
-    let mut copy = Target::from(&mut tail[..]);
-    fill(offset.plus(tail_at), copy.slice(0, target.len()))?;
-    match target.word() {
-        Some(word) => word.store(u64::from_ne_bytes(tail), Release),
-        None => target.release_byte(tail[0]),
+    let mut tail = target.slice(body_len, WORD_LEN);
+    let mut value = [0; WORD_LEN];
+    let mut copy = Target::from(&mut value[..]);
+    fill(offset.plus(body_len), copy.slice(0, tail.len()))?;
+    match tail.word() {
+        Some(word) => word.store(u64::from_ne_bytes(value), Release),
+        None => tail.release_byte(value[0]),
     }
     Ok(())
 }
@@ -103,16 +112,24 @@ impl QpMemory {
 
     /// Whether the peer may write `range`, and its bytes may land in any order.
     pub(crate) fn is_relaxed(&mut self, range: Range) -> bool {
-        self.remote_key(range.rkey, Access::WRITE)
-            .is_ok_and(|(key, accessor)| key.is_relaxed(&accessor, range))
+        let accessor = self.owner.accessor(Remote(Access::WRITE));
+        match Mkey::cached(&mut self.remote_key, &self.owner.pd.keys, range.rkey.0) {
+            Ok(key) => key.is_relaxed(&accessor, range),
+            Err(_) => false,
+        }
     }
 
+    /// A reader of the payloads that start at `origin`.
     #[inline]
     pub(crate) fn gather<'a>(&'a mut self, origin: Origin<'a>) -> Gather<'a> {
-        let (required, cache) = match origin {
-            Origin::Remote(_) => (Remote(Access::READ), &mut self.remote_key),
-            Origin::Local(_, lent, _) => (LocalRead(lent), &mut self.local_key),
-            Origin::Inline(_) => (LocalRead(None), &mut self.local_key),
+        let required = match origin {
+            Origin::Remote(_) => Remote(Access::READ),
+            Origin::Local { buffers, .. } => LocalRead(buffers),
+            Origin::Inline(_) => LocalRead(None),
+        };
+        let cache = match origin {
+            Origin::Remote(_) => &mut self.remote_key,
+            Origin::Local { .. } | Origin::Inline(_) => &mut self.local_key,
         };
         Gather {
             origin,
@@ -123,7 +140,9 @@ impl QpMemory {
         }
     }
 
-    /// Lets `fill` write each piece of `sges`, whose keys are of `pd`, given its offset in them.
+    /// Calls `fill` with each contiguous piece of `sges`, and the piece's offset in them.
+    ///
+    /// Their keys must be of `pd`, which for a shared receive queue may not be the QP's own.
     #[inline]
     pub(crate) fn scatter(
         &mut self,
@@ -145,30 +164,28 @@ impl QpMemory {
         Ok(())
     }
 
-    #[inline]
-    fn remote_key(&mut self, rkey: Rkey, access: Access) -> Result<(&Mkey, Accessor<'_>), Fault> {
-        let key = Mkey::cached(&mut self.remote_key, &self.owner.pd.keys, rkey.0)?;
-        Ok((key, self.owner.accessor(Remote(access))))
-    }
-
+    /// Checks an access of the peer without making it.
     #[inline]
     pub(crate) fn check_remote(&mut self, range: Range, access: Access) -> Result<(), Fault> {
-        let (key, accessor) = self.remote_key(range.rkey, access)?;
-        key.check(&accessor, range).map(|_| ())
+        let key = Mkey::cached(&mut self.remote_key, &self.owner.pd.keys, range.rkey.0)?;
+        key.check(&self.owner.accessor(Remote(access)), range)?;
+        Ok(())
     }
 
+    /// Checks an access of the peer, and lets `make` make it.
     #[inline]
     fn open_remote<R>(
         &mut self,
         range: Range,
         access: Access,
-        open: impl FnOnce(Mapping<'_>) -> Result<R, Fault>,
+        make: impl FnOnce(Mapping<'_>) -> Result<R, Fault>,
     ) -> Result<R, Fault> {
-        let (key, accessor) = self.remote_key(range.rkey, access)?;
-        key.open(&accessor, range, open)
+        let key = Mkey::cached(&mut self.remote_key, &self.owner.pd.keys, range.rkey.0)?;
+        key.open(&self.owner.accessor(Remote(access)), range, make)
     }
 
-    /// Lets `fill` write each piece of `range` for the peer, given its offset.
+    /// Carries out the peer's WRITE: calls `fill` with each contiguous piece of `range`, and the
+    /// piece's offset in it.
     #[inline]
     pub(crate) fn write(
         &mut self,
@@ -177,90 +194,123 @@ impl QpMemory {
         fill: impl Fn(usize, Target<'_>) -> Result<(), Fault>,
     ) -> Result<(), Fault> {
         self.open_remote(range, Access::WRITE, |mapping| {
-            mapping.write(|at, target| {
-                match ends_message && at.plus(target.len()) == range.len as usize {
-                    true => place_last(at, target, &fill),
-                    false => fill(at, target),
+            mapping.write(|offset, target| {
+                let is_last_piece = offset.plus(target.len()) == range.len as usize;
+                if ends_message && is_last_piece {
+                    place_last(offset, target, &fill)
+                } else {
+                    fill(offset, target)
                 }
             })
         })
     }
 
-    fn with_word(
+    /// Checks the peer's access to the eight bytes of `range`, and calls `change` with them.
+    fn with_word<R>(
         &mut self,
         range: Range,
         access: Access,
-        change: impl Fn(&atomic::Atomic<u64>) -> u64,
-    ) -> Result<u64, Fault> {
-        // The address is aligned, but a zero-based window need not be.
-        let (mut original, misaligned) = (0, Fault::new(Reason::OutOfRange, range.rkey.0));
+        change: impl FnOnce(&atomic::Atomic<u64>) -> R,
+    ) -> Result<R, Fault> {
         self.open_remote(range, access, |mapping| {
-            mapping.write(|_, mut target| {
-                original = change(target.word().ok_or(misaligned)?);
-                Ok(())
-            })
-        })?;
-        Ok(original)
+            let mut target = mapping.target(0)?;
+            // The peer's address is aligned, but in a zero-based window the word may not be.
+            let misaligned = Fault::new(Reason::OutOfRange, range.rkey.0);
+            Ok(change(target.word().ok_or(misaligned)?))
+        })
     }
 
+    /// Carries out the peer's atomic operation, and returns the word's original value.
     pub(crate) fn atomic(&mut self, word: Range, atomic: Atomic) -> Result<u64, Fault> {
         self.with_word(word, Access::ATOMIC, |word| match atomic {
-            Atomic::CompareSwap { compare, swap } => {
-                (word.cmpxchg(compare, swap, Full)).unwrap_or_else(|found| found)
-            }
+            Atomic::CompareSwap { compare, swap } => match word.cmpxchg(compare, swap, Full) {
+                Ok(original) | Err(original) => original,
+            },
             Atomic::FetchAdd(addend) => word.fetch_add(addend, Full),
         })
     }
 
+    /// Carries out the peer's ATOMIC WRITE.
     pub(crate) fn atomic_write(&mut self, word: Range, value: [u8; 8]) -> Result<(), Fault> {
         // Earlier requests were placed by earlier owners of the QP, whose stores its lock has
         // ordered before ours. The release passes that on to whoever reads the word.
-        let store = |word: &atomic::Atomic<u64>| {
+        self.with_word(word, Access::WRITE, |word| {
             word.store(u64::from_ne_bytes(value), Release);
-            0
-        };
-        self.with_word(word, Access::WRITE, store).map(|_| ())
+        })
     }
 
+    /// Carries out the peer's FLUSH.
     pub(crate) fn flush(&mut self, range: Range, flush: Flush) -> Result<(), Fault> {
-        let (address, len) = match flush.whole_region {
-            true => self.remote_key(range.rkey, flush.access())?.0.bounds(),
-            false => (range.address, range.len.into()),
+        let bounds = if flush.whole_region {
+            let key = Mkey::cached(&mut self.remote_key, &self.owner.pd.keys, range.rkey.0)?;
+            let bounds = key.bounds();
+            // A region may be too long for a `Range`, so only the key and its rights are checked.
+            let start = Range {
+                address: bounds.iova,
+                rkey: range.rkey,
+                len: 0,
+            };
+            self.check_remote(start, flush.access())?;
+            bounds
+        } else {
+            self.check_remote(range, flush.access())?;
+            Bounds {
+                iova: range.address,
+                length: range.len.into(),
+            }
         };
-        let part = |offset, len: u64| Range {
-            address: address.wrapping_add(offset),
-            rkey: range.rkey,
-            len: len as u32,
-        };
-        let checked = part(0, if flush.whole_region { 0 } else { len });
-        self.check_remote(checked, flush.access())?;
         if flush.persistent {
-            if len > WRITE_BACK_STEP && self.owner.pager.is_none() {
-                return Err(Fault::WOULD_BLOCK);
-            }
-            for offset in (0..len).step_by(WRITE_BACK_STEP as usize) {
-                if offset > 0 {
-                    rdma::work::cond_resched();
-                }
-                let part = part(offset, len.minus(offset).min(WRITE_BACK_STEP));
-                self.open_remote(part, flush.access(), |mapping| {
-                    mapping.read(|piece| piece.write_back())
-                })?;
-            }
+            self.write_back(range.rkey, bounds, flush.access())?;
         }
         span::fence();
         Ok(())
     }
 
-    pub(crate) fn invalidate(&self, key: u32) -> Result<(), Fault> {
-        Mkey::invalidate(&self.owner.pd, self.owner.qpn, key)
+    /// Writes `bounds` back from the CPU's caches. More than one step of that needs a fault worker,
+    /// which may let other tasks run in between.
+    fn write_back(&mut self, rkey: Rkey, bounds: Bounds, access: Access) -> Result<(), Fault> {
+        if bounds.length > WRITE_BACK_STEP && self.owner.pager.is_none() {
+            return Err(Fault::WOULD_BLOCK);
+        }
+        for offset in (0..bounds.length).step_by(WRITE_BACK_STEP as usize) {
+            if offset > 0 {
+                rdma::work::cond_resched();
+            }
+            let part = Range {
+                address: bounds.iova.wrapping_add(offset),
+                rkey,
+                len: bounds.length.minus(offset).min(WRITE_BACK_STEP) as u32,
+            };
+            self.open_remote(part, access, |mapping| {
+                mapping.read(|piece| piece.write_back())
+            })?;
+        }
+        Ok(())
     }
 
-    /// Carries out a request that sends nothing.
-    pub(crate) fn execute(&self, operand: Operand) -> Result<(), Fault> {
+    /// Invalidates `key` for the peer's SEND. A kernel consumer's QP has `outstanding`.
+    pub(crate) fn invalidate_for_peer(
+        &self,
+        key: u32,
+        outstanding: Option<&Outstanding>,
+    ) -> Result<(), Fault> {
+        Mkey::invalidate(&self.owner.pd, self.owner.qpn, key, |pages| {
+            outstanding.ok_or(EINVAL)?.invalidate_for_peer(key, pages)
+        })
+    }
+
+    /// Carries out request `index`, which sends nothing. A kernel consumer's QP has `outstanding`.
+    pub(crate) fn execute(
+        &self,
+        index: u32,
+        operand: Operand,
+        outstanding: Option<&Outstanding>,
+    ) -> Result<(), Fault> {
         let Owner { pd, qpn, .. } = &self.owner;
         match operand {
-            Operand::Invalidate(key) => self.invalidate(key),
+            Operand::Invalidate(key) => Mkey::invalidate(pd, *qpn, key, |pages| {
+                outstanding.ok_or(EINVAL)?.invalidate(index, pages)
+            }),
             Operand::Register { key, access } => Mkey::register(pd, key, access.into()),
             Operand::Bind(bind) => Mkey::bind(pd, *qpn, &bind),
             _ => {

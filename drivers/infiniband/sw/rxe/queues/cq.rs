@@ -8,6 +8,7 @@
 mod entry;
 
 pub(crate) use entry::CqEntry;
+pub(crate) use rdma::verbs::cq::Overrun as CqOverrun;
 
 use super::ring::{Entries, Ring, RingFull};
 use kernel::prelude::*;
@@ -15,11 +16,8 @@ use kernel::rbtree::{RBTree, RBTreeNode};
 use kernel::sync::{new_spinlock_irq, Arc, SpinLockIrq};
 use rdma::new_bh_lock;
 use rdma::sync::BhLock;
-use rdma::verbs::cq::{self, Handlers, Notify};
+use rdma::verbs::cq::{Handlers, Notify};
 use roce::invariant::{Exact, OrWarn};
-
-/// A completion was lost because its queue was full.
-pub(crate) struct CqOverrun;
 
 /// What has to be done for new completions once no lock is held. Each includes those before it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -198,10 +196,10 @@ impl CqProducer {
     pub(super) fn push_for_kernel(
         &mut self,
         entry: &CqEntry,
-        complete: impl FnOnce(cq::Completion) -> Result<(), CqOverrun>,
+        complete: impl FnOnce() -> Result<(), CqOverrun>,
     ) -> Result<(), CqOverrun> {
         self.push(entry, |state| {
-            complete(entry.for_kernel())?;
+            complete()?;
             state.producer = state.producer.wrapping_add(1);
             Ok(())
         })

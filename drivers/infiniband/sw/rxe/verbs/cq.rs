@@ -41,7 +41,7 @@ impl cq::Operations<Rxe> for Cq {
         entries: u32,
         handlers: Handlers,
         user: Option<UserData<'_, Rxe>>,
-    ) -> Result<(Arc<Self>, u32)> {
+    ) -> Result<cq::Created<Self>> {
         rxe.finder
             .admit(Call::new(Verb::CreateCq, user.is_some()))?;
         check_size(rxe, entries)?;
@@ -68,7 +68,10 @@ impl cq::Operations<Rxe> for Cq {
                 })?,
                 queue: queues::Cq::new(ring, size, handlers)?,
             };
-            Ok((Arc::new(cq, GFP_KERNEL_ACCOUNT)?, size))
+            Ok(cq::Created {
+                cq: Arc::new(cq, GFP_KERNEL_ACCOUNT)?,
+                entries: size,
+            })
         })
     }
 

@@ -6,7 +6,7 @@ mod attributes;
 mod performance;
 
 use super::{ah, cq, mr, pd, qp, srq};
-use crate::device::{Device, DeviceSetup, Workqueues};
+use crate::device::{Device, DeviceSetup, Workqueues, PORT};
 use crate::finder::{DeviceFinder, Finder};
 use crate::limits::DeviceLimits;
 use crate::link::AddressHandle;
@@ -15,15 +15,16 @@ use crate::net::Network;
 use crate::numbers::Numbers;
 use crate::scheduler::Scheduler;
 use crate::{context, counters};
-use core::net::Ipv6Addr;
+use core::{fmt::Write, net::Ipv6Addr};
 use kernel::prelude::*;
 use kernel::sync::atomic::{Atomic, Relaxed};
 use kernel::sync::Arc;
-use rdma::device::{Driver, NewDevice};
+use rdma::device::{Attribute, Driver, NewDevice};
 use rdma::net::NetDevice;
 use rdma::netlink::Broadcast;
 use rdma::sync::IdTable;
-use rdma::verbs::provider::{Attributes, Capabilities, PortAttributes, Provider, MAD_SIZE};
+use rdma::verbs::limits::Capabilities;
+use rdma::verbs::provider::{Mad, MadOutcome, PortAttributes, PortChanges, Provider};
 
 /// What all devices share.
 pub(crate) struct Shared {
@@ -84,6 +85,20 @@ impl Rxe {
         }
         new.register(rxe, attributes::guid(mac), &[netdev])
     }
+
+    /// The name of the device's netdev, as the C driver shows it.
+    fn show_parent(&self, page: &mut dyn Write) -> Result {
+        let name = self.device.handle.netdev(PORT)?.name();
+        Ok(page.write_fmt(fmt!("{name}\n"))?)
+    }
+
+    fn show_strict(&self, page: &mut dyn Write) -> Result {
+        Ok(self.finder.show_setting(page)?)
+    }
+
+    fn store_strict(&self, text: &[u8]) -> Result {
+        self.finder.store_setting(text)
+    }
 }
 
 impl Driver for Rxe {
@@ -91,7 +106,10 @@ impl Driver for Rxe {
     const DRIVER_ID: u32 = rdma_sys::RDMA_DRIVER_RXE;
     const USER_ABI: u32 = 2;
     const DESCRIPTION: &'static CStr = c"rxe";
-    const SETTING: &'static CStr = c"strict";
+    const ATTRIBUTES: &'static [Attribute<Self>] = &[
+        Attribute::read_only(c"parent", Self::show_parent),
+        Attribute::admin_read_write(c"strict", Self::show_strict, Self::store_strict),
+    ];
 
     type Shared = Shared;
 
@@ -115,14 +133,6 @@ impl Driver for Rxe {
         }
         added
     }
-
-    fn show_setting(&self, page: &mut dyn core::fmt::Write) -> core::fmt::Result {
-        self.finder.show_setting(page)
-    }
-
-    fn store_setting(&self, text: &[u8]) -> Result {
-        self.finder.store_setting(text)
-    }
 }
 
 #[vtable]
@@ -139,16 +149,8 @@ impl Provider for Rxe {
     type Mw = mr::Window;
     type Counters = counters::Set;
 
-    fn open(&self) -> Result {
-        self.finder.open_context()
-    }
-
-    fn close(&self) {
-        self.finder.close_context();
-    }
-
-    fn query_device(&self, attributes: &mut Attributes) -> Capabilities {
-        attributes::describe(attributes, &self.device.limits)
+    fn query_device(&self) -> Capabilities {
+        attributes::describe(&self.device.limits)
     }
 
     fn query_port(&self, _port: u32, netdev: &NetDevice, attributes: &mut PortAttributes) {
@@ -159,13 +161,14 @@ impl Provider for Rxe {
         self.finder.is_link_down()
     }
 
-    fn modify_port(&self, _port: u32, set: u32, clear: u32, reset_qkey_violations: bool) {
+    fn modify_port(&self, _port: u32, changes: &PortChanges) {
+        let changed = |old: u32| (old | changes.set_capabilities) & !changes.clear_capabilities;
         let flags = &self.port_capabilities;
         let mut old = flags.load(Relaxed);
-        while let Err(found) = flags.cmpxchg(old, (old | set) & !clear, Relaxed) {
+        while let Err(found) = flags.cmpxchg(old, changed(old), Relaxed) {
             old = found;
         }
-        if reset_qkey_violations {
+        if changes.resets_qkey_violations {
             let so_far = self.device.counters.total(roce::Count::BadQkey);
             self.qkey_violations_at_reset.store(so_far, Relaxed);
         }
@@ -185,7 +188,7 @@ impl Provider for Rxe {
         self.device.counters.read_unbound(values);
     }
 
-    fn process_mad(&self, _port: u32, mad: &[u8; MAD_SIZE], reply: &mut [u8; MAD_SIZE]) -> bool {
+    fn process_mad(&self, _port: u32, mad: &Mad, reply: &mut Mad) -> MadOutcome {
         performance::answer(&self.device.counters, mad, reply)
     }
 

@@ -4,11 +4,11 @@
 
 use super::{pd::Pd, Rxe};
 use crate::finder::{Call, Object};
-use crate::memory::Mkey;
+use crate::memory::{Mkey, NewKey};
 use kernel::prelude::*;
 use kernel::sync::Arc;
-use rdma::memory::{AccessFlags, ScatterList};
-use rdma::verbs::mr::{self, Advice, Backing, Changes};
+use rdma::memory::AccessFlags;
+use rdma::verbs::mr::{self, Advice, Backing, Changes, Prefetch};
 use rdma::verbs::{mw, wr::Sge};
 use roce::invariant::OrWarn;
 use rxe_common::injection::Verb;
@@ -16,7 +16,7 @@ use rxe_common::strict::Check;
 
 pub(crate) struct Region {
     rxe: Arc<Rxe>,
-    pub(super) key: Arc<Mkey>,
+    key: Arc<Mkey>,
 }
 
 pub(crate) struct Window {
@@ -35,7 +35,7 @@ fn allocate<T>(object: T, key: &Mkey) -> Result<Arc<T>> {
 
 #[vtable]
 impl mr::Operations<Rxe> for Region {
-    fn create(pd: &Arc<Pd>, memory: Backing<'_>, rights: AccessFlags) -> Result<(Arc<Self>, u32)> {
+    fn create(pd: &Arc<Pd>, memory: Backing<'_>, rights: AccessFlags) -> Result<mr::Created<Self>> {
         let rxe = &pd.rxe;
         let call = match &memory {
             Backing::User(range) => Call {
@@ -46,7 +46,7 @@ impl mr::Operations<Rxe> for Region {
         };
         rxe.finder.admit(call)?;
         rxe.device.objects.regions.admit(|| {
-            let (key, rkey) = Mkey::new_region(&pd.memory, memory, rights)?;
+            let NewKey { mkey: key, rkey } = Mkey::new_region(&pd.memory, memory, rights)?;
             if call.is_user && rxe.finder.setting().has(Check::KeySwapped) {
                 key.split_keys();
             }
@@ -54,12 +54,12 @@ impl mr::Operations<Rxe> for Region {
                 rxe: rxe.clone(),
                 key: key.clone(),
             };
-            Ok((allocate(region, &key)?, rkey))
+            Ok(mr::Created {
+                mr: allocate(region, &key)?,
+                rkey,
+                lkey: key.user_lkey().unwrap_or(rkey),
+            })
         })
-    }
-
-    fn lkey(&self) -> Option<u32> {
-        self.key.user_lkey()
     }
 
     fn reregister(&self, changes: Changes<'_, Rxe>) -> Result {
@@ -68,14 +68,10 @@ impl mr::Operations<Rxe> for Region {
         self.key.change(pd, changes.range, changes.access)
     }
 
-    fn map(&self, list: ScatterList<'_>) -> Result<u32> {
-        self.key.map_pages(list)
-    }
-
-    fn advise(pd: &Arc<Pd>, advice: Advice, wait: bool, ranges: &[Sge]) -> Result {
+    fn advise(pd: &Arc<Pd>, advice: Advice, prefetch: Prefetch, ranges: &[Sge]) -> Result {
         pd.rxe.finder.admit(Call::of_process(Verb::AdviseMr))?;
         for range in ranges {
-            Mkey::prefetch(&pd.memory, range, advice, wait)?;
+            Mkey::prefetch(&pd.memory, range, advice, prefetch)?;
         }
         Ok(())
     }
@@ -92,16 +88,19 @@ impl mr::Operations<Rxe> for Region {
 
 #[vtable]
 impl mw::Operations<Rxe> for Window {
-    fn create(pd: &Arc<Pd>, kind: mw::Kind) -> Result<(Arc<Self>, u32)> {
+    fn create(pd: &Arc<Pd>, kind: mw::Kind) -> Result<mw::Created<Self>> {
         let rxe = &pd.rxe;
         rxe.finder.admit(Call::of_process(Verb::AllocMw))?;
         rxe.device.objects.windows.admit(|| {
-            let (key, rkey) = Mkey::new_window(&pd.memory, kind)?;
+            let NewKey { mkey: key, rkey } = Mkey::new_window(&pd.memory, kind)?;
             let window = Self {
                 rxe: rxe.clone(),
                 key: key.clone(),
             };
-            Ok((allocate(window, &key)?, rkey))
+            Ok(mw::Created {
+                mw: allocate(window, &key)?,
+                rkey,
+            })
         })
     }
 

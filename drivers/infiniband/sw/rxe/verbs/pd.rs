@@ -17,7 +17,8 @@ pub(crate) struct Pd {
 
 #[vtable]
 impl pd::Operations<Rxe> for Pd {
-    fn create(rxe: &Arc<Rxe>, is_user: bool) -> Result<Arc<Self>> {
+    fn create(rxe: &Arc<Rxe>, consumer: pd::Consumer) -> Result<Arc<Self>> {
+        let is_user = consumer == pd::Consumer::Process;
         rxe.finder.admit(Call::new(Verb::AllocPd, is_user))?;
         let pd = Self {
             rxe: rxe.clone(),

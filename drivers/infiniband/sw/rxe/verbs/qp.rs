@@ -123,10 +123,14 @@ impl Qp {
 
 #[vtable]
 impl qp::Operations<Rxe> for Qp {
-    fn create(init: Init<'_, Rxe>) -> Result<(Arc<Self>, u32, Capacity)> {
+    fn create(init: Init<'_, Rxe>) -> Result<qp::Created<Self>> {
         let call = Call::new(Verb::CreateQp, init.user.is_some());
         init.pd.rxe.finder.admit(call)?;
         create::create(init)
+    }
+
+    fn number(&self) -> u32 {
+        self.task.number.get()
     }
 
     fn modify(

@@ -45,7 +45,6 @@ macro_rules! owner_lock {
         #[path = "../../../../../drivers/infiniband/rust/sync/owner_lock"]
         mod $name {
             #[allow(dead_code, reason = "the driver uses the rest")]
-            #[allow(clippy::precedence, reason = "the kernel allows it")]
             mod word;
 
             use super::{AccessOnce, Atomic};

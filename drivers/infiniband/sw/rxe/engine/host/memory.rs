@@ -96,11 +96,15 @@ impl<'a> Memory for QpHost<'a> {
     }
 
     fn invalidate(&mut self, rkey: Rkey) -> Result<(), Fault> {
-        self.resources.memory.invalidate(rkey.0)
+        let outstanding = self.resources.queues.outstanding();
+        self.resources
+            .memory
+            .invalidate_for_peer(rkey.0, outstanding)
     }
 
     fn execute(&mut self, index: u32) -> Result<(), Fault> {
         let operand = self.resources.queues.sends.operand(index);
-        self.resources.memory.execute(operand)
+        let outstanding = self.resources.queues.outstanding();
+        self.resources.memory.execute(index, operand, outstanding)
     }
 }

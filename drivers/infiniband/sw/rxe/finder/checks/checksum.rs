@@ -3,7 +3,7 @@
 //! Checksums of a request's buffers, which show that they have changed.
 
 use crate::abi::sge::Sges;
-use crate::memory::{Origin, QpMemory};
+use crate::memory::{Origin, QpMemory, Residency};
 use roce::invariant::Exact;
 
 pub(super) const SAMPLE_BYTES: u32 = 4096;
@@ -14,9 +14,13 @@ pub(super) const CHECKED_BYTES: u32 = SAMPLES * SAMPLE_BYTES;
 /// The checksum of the bytes in `sges`, if there are any and none is paged on demand.
 pub(super) fn checksum(memory: &mut QpMemory, sges: Sges<'_>) -> Option<u32> {
     let total = sges.total();
-    let mut bytes = memory.gather(Origin::Local(sges, None, 0));
-    let is_paged = bytes.check(total).ok()?;
-    if total == 0 || is_paged {
+    let mut bytes = memory.gather(Origin::Local {
+        sges,
+        buffers: None,
+        offset: 0,
+    });
+    let residency = bytes.check(total).ok()?;
+    if total == 0 || residency == Residency::OnDemand {
         return None;
     }
     let mut crc = u32::MAX;

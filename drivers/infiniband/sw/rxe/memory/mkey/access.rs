@@ -2,17 +2,17 @@
 
 //! Checked access to the memory behind a key.
 
-use super::{Mkey, MkeyState, MkeyTable, Pages, PdId, Role, INDEX_SHIFT};
+use super::{Mkey, MkeyState, MkeyTable, Pages, PdId, Role};
 use crate::abi::sge::Sge;
 use crate::memory::pager::{PageRange, Paging};
 use kernel::sync::{rcu, Arc};
-use rdma::memory::{Access, AccessFlags, AddressSpace, View};
+use rdma::memory::{key_index, Access, AccessFlags, Bounds, View};
 use rdma::span::{Source, Target};
 use rdma::{sync::AccessOnce, sync::ReadGuard, verbs::Buffers};
 use roce::invariant::Exact;
 use roce::{Fault, Range, Reason, Rkey};
 
-/// The "rkey" of a local buffer's range is its local key.
+/// A local buffer as a [`Range`], whose field `rkey` then holds an lkey.
 #[inline]
 pub(crate) fn local_range(sge: Sge) -> Range {
     Range {
@@ -22,7 +22,7 @@ pub(crate) fn local_range(sge: Sge) -> Range {
     }
 }
 
-/// What an access does. A local one of a kernel consumer comes with its request's buffers.
+/// What an access does. A kernel consumer's local access comes with its request's buffers.
 #[derive(Clone, Copy)]
 pub(crate) enum RequiredAccess<'a> {
     LocalRead(Option<Buffers<'a>>),
@@ -31,6 +31,7 @@ pub(crate) enum RequiredAccess<'a> {
 }
 
 impl RequiredAccess<'_> {
+    /// The rights that a key must have for it.
     #[inline]
     fn rights(self) -> AccessFlags {
         match self {
@@ -50,25 +51,56 @@ pub(crate) struct Accessor<'a> {
     pub(crate) paging: Paging<'a>,
 }
 
+/// Whether the pages behind a key are always there.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Residency {
+    Pinned,
+    /// An access may have to sleep.
+    OnDemand,
+}
+
 /// A checked range of memory, which cannot be revoked while this exists.
 pub(crate) struct Mapping<'a> {
     view: View<'a>,
+    /// Where `range` starts in `view`.
     start: u64,
     range: Range,
 }
 
 impl Mapping<'_> {
+    /// The place in the view of `offset` in the range.
     #[inline]
-    fn piece<P>(&self, offset: usize, find: impl Fn(u64, usize) -> Option<P>) -> Result<P, Fault> {
-        let rest = (self.range.len as usize).minus(offset);
-        let piece = find(self.start.wrapping_add(offset as u64), rest);
-        piece.ok_or(Fault::new(Reason::OutOfRange, self.range.rkey.0))
+    fn position(&self, offset: usize) -> u64 {
+        self.start.wrapping_add(offset as u64)
     }
 
-    /// The longest contiguous piece at `offset` in the range.
+    /// How many bytes the range has from `offset` on.
+    #[inline]
+    fn len_from(&self, offset: usize) -> usize {
+        (self.range.len as usize).minus(offset)
+    }
+
+    #[inline]
+    fn out_of_range(&self) -> Fault {
+        Fault::new(Reason::OutOfRange, self.range.rkey.0)
+    }
+
+    /// The longest contiguous piece at `offset` in the range, to be read.
     #[inline]
     pub(crate) fn source(&self, offset: usize) -> Result<Source<'_>, Fault> {
-        self.piece(offset, |at, most| self.view.source(at, most))
+        let piece = self
+            .view
+            .source(self.position(offset), self.len_from(offset));
+        piece.ok_or(self.out_of_range())
+    }
+
+    /// The longest contiguous piece at `offset` in the range, to be written.
+    #[inline]
+    pub(crate) fn target(&self, offset: usize) -> Result<Target<'_>, Fault> {
+        let piece = self
+            .view
+            .target(self.position(offset), self.len_from(offset));
+        piece.ok_or(self.out_of_range())
     }
 
     /// Calls `read` with each contiguous piece.
@@ -91,7 +123,7 @@ impl Mapping<'_> {
     ) -> Result<(), Fault> {
         let mut done = 0;
         while done < self.range.len as usize {
-            let piece = self.piece(done, |at, most| self.view.target(at, most))?;
+            let piece = self.target(done)?;
             let next = done.plus(piece.len());
             write(done, piece)?;
             done = next;
@@ -104,10 +136,10 @@ impl Mkey {
     /// Whether this is the table's entry for `key`.
     #[inline]
     pub(crate) fn is_entry_for(&self, key: u32) -> bool {
-        self.index == key >> INDEX_SHIFT && !self.removed.read_once()
+        self.index == key_index(key) && !self.removed.read_once()
     }
 
-    /// The entry for `key`, by way of a cache of one.
+    /// The entry for `key`. `cache` holds the last one found, which saves the lookup if it fits.
     #[inline]
     pub(crate) fn cached<'a>(
         cache: &'a mut Option<Arc<Self>>,
@@ -125,45 +157,54 @@ impl Mkey {
     fn admit(&self, state: &MkeyState, by: &Accessor<'_>, range: Range) -> Result<u64, Fault> {
         let key = range.rkey.0;
         let is_remote = matches!(by.required, RequiredAccess::Remote(_));
-        state.identify(key, is_remote, by.pd)?;
-        let reason = if !state.valid {
-            Reason::InvalidKey
-        } else if state.qp.is_some_and(|owner| owner != by.qpn) {
-            Reason::ForeignKey
-        } else if !state.rights.contains_all(by.required.rights()) {
-            Reason::Forbidden
-        } else if !is_remote && matches!(self.role, Role::Window(_)) {
-            Reason::KeyState
-        } else if let Some(start) = state.extent.locate(range.address, range.len.into()) {
-            return Ok(start);
+        if is_remote {
+            state.check_rkey(key, by.pd)?;
         } else {
-            Reason::OutOfRange
-        };
-        Err(Fault::new(reason, key))
+            state.check_lkey(key, by.pd)?;
+        }
+        if !state.is_valid {
+            return Err(Fault::new(Reason::InvalidKey, key));
+        }
+        if state.belongs_to_another_qp(by.qpn) {
+            return Err(Fault::new(Reason::ForeignKey, key));
+        }
+        if !state.rights.contains_all(by.required.rights()) {
+            return Err(Fault::new(Reason::Forbidden, key));
+        }
+        // A window is only for the peer.
+        if !is_remote && matches!(self.role, Role::Window(_)) {
+            return Err(Fault::new(Reason::KeyState, key));
+        }
+        let start = state.extent.locate(range.address, range.len.into());
+        start.ok_or(Fault::new(Reason::OutOfRange, key))
     }
 
-    /// Checks an access without making it, and says whether its memory is paged on demand.
-    pub(crate) fn check(&self, by: &Accessor<'_>, range: Range) -> Result<bool, Fault> {
+    /// Checks an access without making it.
+    pub(crate) fn check(&self, by: &Accessor<'_>, range: Range) -> Result<Residency, Fault> {
         let state = self.state.read();
         self.admit(&state, by, range)?;
-        Ok(matches!(state.extent.memory, Pages::Paged(_)))
+        match state.extent.memory {
+            Pages::Paged(_) => Ok(Residency::OnDemand),
+            _ => Ok(Residency::Pinned),
+        }
     }
 
     /// Whether an access is allowed, to pinned memory in which WRITEs may land in any order.
     pub(crate) fn is_relaxed(&self, by: &Accessor<'_>, range: Range) -> bool {
         let state = self.state.read();
-        state.rights.contains(Access::RelaxedOrdering)
-            && matches!(
-                (&self.role, &state.extent.memory),
-                (Role::Region, Pages::Pinned(_))
-            )
+        self.role == Role::Region
+            && matches!(state.extent.memory, Pages::Pinned(_))
+            && state.rights.contains(Access::RelaxedOrdering)
             && self.admit(&state, by, range).is_ok()
     }
 
-    /// The address of the first byte that the key covers, and their number.
-    pub(crate) fn bounds(&self) -> (u64, u64) {
+    /// The addresses that the key covers.
+    pub(crate) fn bounds(&self) -> Bounds {
         let state = self.state.read();
-        (state.extent.iova, state.extent.length)
+        Bounds {
+            iova: state.extent.iova,
+            length: state.extent.length,
+        }
     }
 
     /// Checks an access and lets `access` make it, with softirqs off.
@@ -191,6 +232,7 @@ impl Mkey {
         self.open_locked(state, &by, range, access)
     }
 
+    /// The rest of [`Self::open`], once the key's lock is held.
     #[inline]
     fn open_locked<R>(
         &self,
@@ -200,10 +242,13 @@ impl Mkey {
         access: impl FnOnce(Mapping<'_>) -> Result<R, Fault>,
     ) -> Result<R, Fault> {
         use RequiredAccess::{LocalRead, LocalWrite};
-        let (mut start, mut rcu) = (self.admit(&state, by, range)?, None);
+        let mut start = self.admit(&state, by, range)?;
+        // Only the view of a kernel consumer's memory needs RCU.
+        let mut rcu = None;
         let view = match (&state.extent.memory, by.required) {
             (Pages::Pinned(umem), _) => Some(umem.view()),
             (Pages::Dma(_), LocalRead(Some(buffers)) | LocalWrite(Some(buffers))) => {
+                // This view covers just the range.
                 start = 0;
                 buffers.view(range.address, range.len, rcu.insert(rcu::read_lock()))
             }
@@ -211,9 +256,14 @@ impl Mkey {
             (Pages::Fast(pages), _) => pages.view(rcu.insert(rcu::read_lock())),
             (Pages::Paged(_), _) if !by.paging.may_sleep() => return Err(Fault::WOULD_BLOCK),
             (Pages::Paged(space), _) => {
-                let space = space.clone();
+                let wanted = PageRange {
+                    space: space.clone(),
+                    address: start,
+                    len: range.len as usize,
+                    permission: by.required.rights().permission(),
+                };
                 drop(state);
-                return self.open_paged((&space, start), by, range, access);
+                return self.open_paged(&wanted, by, range, access);
             }
             (Pages::None | Pages::Empty | Pages::Dma(None), _) => None,
         };
@@ -221,29 +271,33 @@ impl Mkey {
         access(Mapping { view, start, range })
     }
 
-    /// Pins without the lock, so that revoking the key never waits for a page.
+    /// Pins `wanted`, which is where `range` lay a moment ago, and then makes the access.
+    ///
+    /// The key's lock is not held while pinning, so that revoking the key never waits for a page.
     #[inline(never)]
     fn open_paged<R>(
         &self,
-        (space, address): (&Arc<AddressSpace>, u64),
+        wanted: &PageRange,
         by: &Accessor<'_>,
         range: Range,
         access: impl FnOnce(Mapping<'_>) -> Result<R, Fault>,
     ) -> Result<R, Fault> {
-        let writing = Access::LocalWrite | Access::RemoteWrite | Access::RemoteAtomic;
-        let wanted = PageRange {
-            space: space.clone(),
-            address,
-            len: range.len as usize,
-            is_write: by.required.rights().contains_any(writing),
-        };
         let pages = by.paging.pin(wanted, range.rkey.0)?;
+
+        // The key may have been revoked meanwhile, or have been given other memory.
         let state = self.state.read();
-        let is_same = matches!(&state.extent.memory, Pages::Paged(now) if Arc::ptr_eq(now, space));
-        if self.admit(&state, by, range)? != address || !is_same {
+        let address = self.admit(&state, by, range)?;
+        let is_unchanged = match &state.extent.memory {
+            Pages::Paged(space) => Arc::ptr_eq(space, &wanted.space) && address == wanted.address,
+            _ => false,
+        };
+        if !is_unchanged {
             return Err(Fault::WOULD_BLOCK);
         }
-        let (view, start) = (pages.view(), 0);
-        access(Mapping { view, start, range })
+        access(Mapping {
+            view: pages.view(),
+            start: 0,
+            range,
+        })
     }
 }

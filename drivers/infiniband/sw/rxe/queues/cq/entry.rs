@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A completion on its way into a queue, and the two forms that it takes there.
+//! A completion on its way into a queue, and the forms that it takes there.
 
-use crate::abi::completion::{Completion, IpVersion, ENTRY_LEN};
+use crate::abi::completion::{flag, opcode, Completion, IpVersion, ENTRY_LEN};
 use crate::device::PORT;
 use rdma::verbs::cq::{self, Sender};
 use roce::invariant::OrWarn;
@@ -46,19 +46,32 @@ impl CqEntry {
         self.completion.encode(ip_version)
     }
 
-    /// The form for a kernel consumer.
-    pub(crate) fn for_kernel(&self) -> cq::Completion {
+    /// The form for a kernel consumer's send request, which needs only the status.
+    pub(crate) fn kernel_status(&self) -> cq::Status {
+        let status = cq::Status::try_from(self.completion.status as u32).or_warn();
+        status.unwrap_or(cq::Status::Fatal)
+    }
+
+    /// The form for a kernel consumer's receive.
+    pub(crate) fn kernel_receive(&self) -> Result<cq::Received, cq::Status> {
         let completion = &self.completion;
-        let status = (completion.status as u32).try_into().or_warn();
-        let opcode = completion.opcode.try_into().or_warn();
-        cq::Completion {
-            status: status.unwrap_or(cq::Status::Fatal),
-            opcode: opcode.unwrap_or(cq::Opcode::Send),
-            flags: completion.flags.into(),
+        if completion.status != Status::Success {
+            return Err(self.kernel_status());
+        }
+        let message = if completion.opcode == opcode::RECV_RDMA_WITH_IMM {
+            cq::Message::WriteWithImmediate(completion.ex)
+        } else if completion.flags & flag::WITH_IMM != 0 {
+            cq::Message::SendWithImmediate(completion.ex)
+        } else if completion.flags & flag::WITH_INVALIDATE != 0 {
+            cq::Message::SendWithInvalidate(completion.ex)
+        } else {
+            cq::Message::Send
+        };
+        Ok(cq::Received {
+            message,
             length: completion.len,
-            imm_or_rkey: completion.ex,
             port: PORT,
             sender: self.sender,
-        }
+        })
     }
 }

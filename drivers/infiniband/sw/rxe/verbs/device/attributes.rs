@@ -5,12 +5,14 @@
 use super::Rxe;
 use crate::device::port_mtu;
 use crate::limits::{DeviceLimits, GIDS, MULTICAST_MEMBERS};
+use core::num::{NonZeroU32, NonZeroU64};
 use kernel::page::PAGE_SIZE;
 use kernel::sync::atomic::Relaxed;
 use rdma::net::NetDevice;
-use rdma::verbs::provider::{Attributes, Capabilities, Feature, Odp, PortAttributes};
+use rdma::verbs::limits::{Capabilities, Feature, Limits, Odp, OdpCapabilities};
+use rdma::verbs::provider::PortAttributes;
 use rdma::verbs::qp;
-use roce::invariant::Exact;
+use roce::invariant::{Exact, OrWarn};
 
 /// The netdev's hardware address, or a random one if it has none.
 pub(super) fn mac(netdev: &NetDevice) -> [u8; 6] {
@@ -26,36 +28,40 @@ pub(super) fn guid([a, b, c, d, e, f]: [u8; 6]) -> u64 {
     u64::from_ne_bytes([a ^ 0x02, b, c, 0xff, 0xfe, d, e, f])
 }
 
-pub(super) fn describe(device: &mut Attributes, limits: &DeviceLimits) -> Capabilities {
-    device.fw_ver = crate::VERSION_NUMBER;
-    device.vendor_id = 0xff_ffff;
-    device.max_mr_size = u64::MAX;
-    device.page_size_cap = 0xffff_f000 & !(PAGE_SIZE as u64).wrapping_sub(1);
-    device.max_fast_reg_page_list_len = limits.fast_region_pages;
-    device.max_pkeys = 1;
-    device.local_ca_ack_delay = 15;
+/// A limit without which the device would be of no use.
+fn nonzero(limit: u32) -> NonZeroU32 {
+    NonZeroU32::new(limit).or_warn().unwrap_or(NonZeroU32::MIN)
+}
 
-    device.max_pd = limits.objects;
-    device.max_ah = limits.objects;
-    device.max_cq = limits.objects;
-    device.max_srq = limits.objects;
-    device.max_qp = limits.objects;
-    device.max_mr = limits.objects;
-    device.max_mw = limits.objects;
-    device.max_send_sge = limits.sges;
-    device.max_recv_sge = limits.sges;
-    device.max_sge_rd = limits.sges;
-    device.max_srq_sge = limits.sges;
-    device.max_qp_wr = limits.queue_depth;
-    device.max_srq_wr = limits.queue_depth;
-    device.max_cqe = limits.cq_entries;
-    device.max_qp_rd_atom = limits.reads.into();
-    device.max_qp_init_rd_atom = limits.reads.into();
-    device.max_res_rd_atom = limits.objects.times(limits.reads.into());
-    device.max_mcast_grp = limits.multicast_groups;
-    device.max_mcast_qp_attach = MULTICAST_MEMBERS as u32;
-    device.max_total_mcast_qp_attach = limits.multicast_groups.times(MULTICAST_MEMBERS as u32);
+fn describe_limits(limits: &DeviceLimits) -> Limits {
+    Limits {
+        max_pd: limits.objects,
+        max_ah: limits.objects,
+        max_cq: limits.objects,
+        max_srq: limits.objects,
+        max_qp: limits.objects,
+        max_mr: limits.objects,
+        max_mw: limits.objects,
+        max_cqe: nonzero(limits.cq_entries),
+        max_qp_wr: nonzero(limits.queue_depth),
+        max_srq_wr: nonzero(limits.queue_depth),
+        max_send_sge: nonzero(limits.sges),
+        max_sge_rd: nonzero(limits.sges),
+        max_recv_sge: nonzero(limits.sges),
+        max_srq_sge: nonzero(limits.sges),
+        max_fast_reg_page_list_len: nonzero(limits.fast_region_pages),
+        max_qp_rd_atom: limits.reads.into(),
+        max_qp_init_rd_atom: limits.reads.into(),
+        max_res_rd_atom: limits.objects.times(limits.reads.into()),
+        max_mcast_grp: limits.multicast_groups,
+        max_mcast_qp_attach: MULTICAST_MEMBERS as u32,
+        max_total_mcast_qp_attach: limits.multicast_groups.times(MULTICAST_MEMBERS as u32),
+    }
+}
 
+pub(super) fn describe(limits: &DeviceLimits) -> Capabilities {
+    // Each power of two from the kernel's page size to 2 GiB.
+    let page_sizes = u64::from(u32::MAX) & !(PAGE_SIZE as u64).wrapping_sub(1);
     let counters = Feature::BadPkeyCounter | Feature::BadQkeyCounter;
     let port = Feature::AvPortEnforce | Feature::PortActiveEvent | Feature::SystemImageGuid;
     let memory = Feature::FastRegistration | Feature::Window | Feature::WindowType2b;
@@ -63,9 +69,21 @@ pub(super) fn describe(device: &mut Attributes, limits: &DeviceLimits) -> Capabi
     let ud = Odp::Send | Odp::Receive | Odp::SrqReceive;
     let rc = ud | Odp::Write | Odp::Read | Odp::Atomic | Odp::Flush | Odp::AtomicWrite;
     Capabilities {
+        fw_ver: crate::VERSION_NUMBER,
+        vendor_id: 0xff_ffff,
+        max_mr_size: u64::MAX,
+        page_size_cap: NonZeroU64::new(page_sizes)
+            .or_warn()
+            .unwrap_or(NonZeroU64::MAX),
+        local_ca_ack_delay: 15,
+        limits: describe_limits(limits),
         features: counters | port | memory | flush | Feature::RnrNak | Feature::SrqResize,
-        atomics: true,
-        odp: Some([rc, ud | Odp::Write, ud]),
+        has_atomics: true,
+        odp: Some(OdpCapabilities {
+            rc,
+            uc: ud | Odp::Write,
+            ud,
+        }),
     }
 }
 

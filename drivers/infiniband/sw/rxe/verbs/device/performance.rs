@@ -4,7 +4,7 @@
 
 use crate::counters::PortCounters;
 use crate::net::Count;
-use rdma::verbs::provider::MAD_SIZE;
+use rdma::verbs::provider::{MadOutcome, MAD_SIZE};
 
 const CLASS: u8 = 0x04;
 const GET: u8 = 0x01;
@@ -34,10 +34,10 @@ pub(super) fn answer(
     counters: &PortCounters,
     request: &[u8; MAD_SIZE],
     reply: &mut [u8; MAD_SIZE],
-) -> bool {
+) -> MadOutcome {
     let (class, method) = (request[1], request[3]);
     if class != CLASS || !matches!(method, GET | SET) {
-        return false;
+        return MadOutcome::Ignored;
     }
     reply[..HEADER_LEN].copy_from_slice(&request[..HEADER_LEN]);
     reply[3] = GET_RESPONSE;
@@ -70,5 +70,5 @@ pub(super) fn answer(
         }
         _ => put::<4, 2>(reply, UNSUPPORTED.into()),
     }
-    true
+    MadOutcome::Replied
 }

@@ -16,7 +16,7 @@ use kernel::prelude::*;
 use kernel::sync::atomic::Atomic;
 use kernel::sync::Arc;
 use rdma::net::NamespaceId;
-use rdma::verbs::qp::{Capacity, Init, Kind};
+use rdma::verbs::qp::{Created, Init, Kind};
 use rdma::verbs::UserData;
 use roce::invariant::Exact;
 use roce::{QpType, Qpn};
@@ -172,14 +172,14 @@ fn reserve_number(rxe: &Rxe, kind: Kind) -> Result<u32> {
     tasks.reserve_next(rxe.device.numbers.qpns(), GFP_KERNEL)
 }
 
-pub(super) fn create(init: Init<'_, Rxe>) -> Result<(Arc<Qp>, u32, Capacity)> {
+pub(super) fn create(init: Init<'_, Rxe>) -> Result<Created<Qp>> {
     let rxe = &init.pd.rxe;
     rxe.device.objects.qps.admit(|| {
         let number = reserve_number(rxe, init.kind)?;
         match build(init, Qpn::new(number)) {
             Ok(qp) => {
                 let capacity = qp.capacity;
-                Ok((qp, number, capacity))
+                Ok(Created { qp, capacity })
             }
             Err(error) => {
                 rxe.scheduler.tasks.remove(number);

@@ -7,17 +7,23 @@ use crate::abi::send::{offset, Limits, Operand, SendWqe};
 use crate::queues::{ring_sges, Ring, LONGEST_ENTRY};
 use kernel::prelude::*;
 use rdma::span::Target;
-use rdma::verbs::wr::{Operation, SendFlag, SendWr};
+use rdma::verbs::wr::{Operation, Remote, SendFlag, SendWr};
 use roce::invariant::Exact;
 use roce::{Atomic, ImmOrInv, Local, Qpn, Request, Rkey, WrOpcode};
 
 fn translate(wr: &SendWr<'_, Rxe>) -> Result<SendWqe> {
-    let (address, key) = wr.remote;
     let mut operand = Operand::None;
     let opcode = match wr.operation {
-        Operation::Send(data) => WrOpcode::Send(data.map_or(ImmOrInv::None, ImmOrInv::Immediate)),
-        Operation::SendInvalidate(key) => WrOpcode::Send(ImmOrInv::Invalidate(Rkey(key))),
-        Operation::Datagram(ah, (qpn, qkey), immediate) => {
+        Operation::Send { immediate } => {
+            WrOpcode::Send(immediate.map_or(ImmOrInv::None, ImmOrInv::Immediate))
+        }
+        Operation::SendInvalidate { rkey } => WrOpcode::Send(ImmOrInv::Invalidate(Rkey(rkey))),
+        Operation::Datagram {
+            ah,
+            qpn,
+            qkey,
+            immediate,
+        } => {
             operand = Operand::AddressHandle(ah.number);
             WrOpcode::Datagram {
                 destination: Qpn::new(qpn),
@@ -25,18 +31,17 @@ fn translate(wr: &SendWr<'_, Rxe>) -> Result<SendWqe> {
                 immediate,
             }
         }
-        Operation::Write(immediate) => WrOpcode::Write(immediate),
-        Operation::Read => WrOpcode::Read,
-        Operation::CompareSwap(compare, swap) => {
+        Operation::Write { immediate, .. } => WrOpcode::Write(immediate),
+        Operation::Read { .. } => WrOpcode::Read,
+        Operation::CompareSwap { compare, swap, .. } => {
             WrOpcode::Atomic(Atomic::CompareSwap { compare, swap })
         }
-        Operation::FetchAdd(addend) => WrOpcode::Atomic(Atomic::FetchAdd(addend)),
-        Operation::Invalidate(key) => {
+        Operation::FetchAdd { addend, .. } => WrOpcode::Atomic(Atomic::FetchAdd(addend)),
+        Operation::Invalidate { key } => {
             operand = Operand::Invalidate(key);
             WrOpcode::Local(Local::Invalidate)
         }
-        Operation::Register(mr, length, access) => {
-            mr.key.stage(key, address, length)?;
+        Operation::Register { key, access } => {
             let access = access.into();
             operand = Operand::Register { key, access };
             WrOpcode::Local(Local::Register)
@@ -44,8 +49,10 @@ fn translate(wr: &SendWr<'_, Rxe>) -> Result<SendWqe> {
     };
     let inline_len: usize = wr.inline_data().map(|piece| piece.len()).sum();
     let mut request = Request::new(opcode, inline_len.try_into()?);
-    request.address = address;
-    request.rkey = Rkey(key);
+    if let Some(Remote { address, rkey }) = wr.operation.remote() {
+        request.address = address;
+        request.rkey = Rkey(rkey);
+    }
     request.fence = wr.flags.contains(SendFlag::Fence);
     request.solicited = wr.flags.contains(SendFlag::Solicited);
     Ok(SendWqe {

@@ -4,7 +4,7 @@
 
 use loom::{cell::Cell, sync::Notify, thread};
 use std::rc::Rc;
-use word::{Unlock, Word};
+use word::{OnSignals, Reservation, Unlock, Word};
 
 struct Qp {
     word: Word,
@@ -27,7 +27,7 @@ impl Qp {
         loop {
             self.word.take_signals();
             self.done.set(self.posted.load(Real::Relaxed));
-            match self.word.unlock(false) {
+            match self.word.unlock(OnSignals::StayLocked) {
                 Unlock::Done => return,
                 Unlock::WakeWaiter => return self.waiter.notify(),
                 Unlock::SignalsPending => {}
@@ -36,18 +36,18 @@ impl Qp {
     }
 
     /// A spin that runs out is one in which the owner was not scheduled.
-    fn control(&self, keep: bool) {
+    fn control(&self, reservation: Reservation) {
         self.word.reserve();
-        while !self.word.lock_or_sleep(keep) {
+        while !self.word.lock_or_sleep(reservation) {
             while !self.word.is_woken() {
                 self.waiter.wait();
             }
             self.word.reserve();
         }
         self.done.set(self.done.get());
-        if let Unlock::SignalsPending = self.word.unlock(false) {
+        if let Unlock::SignalsPending = self.word.unlock(OnSignals::StayLocked) {
             // The driver leaves those to a worker.
-            self.word.unlock(true);
+            self.word.unlock(OnSignals::Leave);
             if self.word.signal_or_lock(1) {
                 self.run();
             }
@@ -81,27 +81,37 @@ pub(super) fn signallers() {
 
 #[allow(dead_code, reason = "a twin need not fail in every scenario")]
 pub(super) fn waiter() {
-    check(|qp| qp.control(false), 1);
-    check(|qp| qp.control(true), 1);
+    check(|qp| qp.control(Reservation::GiveUp), 1);
+    check(|qp| qp.control(Reservation::Keep), 1);
 }
 
 /// While the waiter is off its CPU, the lock serves others, unless it was told to keep its place.
 #[allow(dead_code, reason = "it does not depend on orderings")]
 pub(super) fn sleeping_waiter(keep: bool) {
+    let reservation = if keep {
+        Reservation::Keep
+    } else {
+        Reservation::GiveUp
+    };
     loom::model(move || {
         let word = Word::new();
         assert!(word.signal_or_lock(0));
         word.reserve();
-        assert!(!word.lock_or_sleep(keep) && !word.is_woken());
+        assert!(!word.lock_or_sleep(reservation) && !word.is_woken());
         assert!(!word.signal_or_lock(1));
         if !keep {
-            assert!(matches!(word.unlock(false), Unlock::SignalsPending));
+            assert!(matches!(
+                word.unlock(OnSignals::StayLocked),
+                Unlock::SignalsPending
+            ));
             assert_eq!(word.take_signals(), 1);
         }
-        assert!(matches!(word.unlock(false), Unlock::WakeWaiter) && word.is_woken());
+        assert!(
+            matches!(word.unlock(OnSignals::StayLocked), Unlock::WakeWaiter) && word.is_woken()
+        );
         assert_eq!(word.signal_or_lock(2), !keep);
         word.reserve();
-        assert_eq!(word.lock_or_sleep(keep), keep);
+        assert_eq!(word.lock_or_sleep(reservation), keep);
         assert_eq!(word.signals(), if keep { 3 } else { 2 });
     });
 }
