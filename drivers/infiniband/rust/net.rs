@@ -29,7 +29,7 @@ pub use incoming::{Incoming, Unsupported};
 pub use multicast::Membership;
 pub use neighbour::Neighbour;
 pub use notifier::{DeviceEvent, DeviceListener, NeighbourListener, Notifier};
-pub use outgoing::Outgoing;
+pub use outgoing::{Outgoing, SendOptions};
 pub use pages::PagePool;
 pub use route::{Flow, Route, RouteCache};
 pub use send_buffer::SendBuffer;

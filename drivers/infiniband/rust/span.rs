@@ -29,6 +29,15 @@ use core::marker::PhantomData;
 use kernel::sync::atomic::{Atomic, Release};
 use kernel::sync::barrier::{self, smp_mb};
 
+/// Twelve bytes as big-endian numbers.
+#[derive(Clone, Copy)]
+pub struct TwelveBytes {
+    /// Bytes 0 to 7.
+    pub first_eight: u64,
+    /// Bytes 8 to 11.
+    pub last_four: u32,
+}
+
 /// Bytes that can be read.
 ///
 /// # Invariants
@@ -74,9 +83,9 @@ impl<'a> Source<'a> {
         unsafe { Self::from_raw(self.start.add(offset), len.min(self.len - offset)) }
     }
 
-    /// Bytes 0 to 7 and bytes 8 to 11 as big-endian numbers, if there are that many.
+    /// The first twelve bytes, if there are that many. This is quicker than a copy.
     #[inline]
-    pub fn first_twelve(self) -> Option<(u64, u32)> {
+    pub fn first_twelve(self) -> Option<TwelveBytes> {
         #[repr(C, packed)]
         struct Unaligned<T>(T);
 
@@ -87,7 +96,10 @@ impl<'a> Source<'a> {
         unsafe {
             let front = self.start.cast::<Unaligned<u64>>().read_volatile();
             let back = self.start.add(8).cast::<Unaligned<u32>>().read_volatile();
-            Some((u64::from_be(front.0), u32::from_be(back.0)))
+            Some(TwelveBytes {
+                first_eight: u64::from_be(front.0),
+                last_four: u32::from_be(back.0),
+            })
         }
     }
 

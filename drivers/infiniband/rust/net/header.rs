@@ -18,40 +18,63 @@ const UDP_LENGTH_AT: usize = 4;
 pub(super) const UDP_CHECKSUM_AT: usize = 6;
 pub(super) const PROTOCOL_UDP: u8 = 17;
 
-/// A source and a destination of one family, in that order.
+/// A source and a destination of one family.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Addresses {
     /// IPv4 addresses.
-    V4(Ipv4Addr, Ipv4Addr),
+    V4 {
+        /// The sender.
+        source: Ipv4Addr,
+        /// The receiver.
+        destination: Ipv4Addr,
+    },
     /// IPv6 addresses.
-    V6(Ipv6Addr, Ipv6Addr),
+    V6 {
+        /// The sender.
+        source: Ipv6Addr,
+        /// The receiver.
+        destination: Ipv6Addr,
+    },
 }
 
 impl Addresses {
     /// The pair, unless the families differ.
     pub fn new(source: IpAddr, destination: IpAddr) -> Option<Self> {
         match (source, destination) {
-            (IpAddr::V4(source), IpAddr::V4(destination)) => Some(Self::V4(source, destination)),
-            (IpAddr::V6(source), IpAddr::V6(destination)) => Some(Self::V6(source, destination)),
+            (IpAddr::V4(source), IpAddr::V4(destination)) => Some(Self::V4 {
+                source,
+                destination,
+            }),
+            (IpAddr::V6(source), IpAddr::V6(destination)) => Some(Self::V6 {
+                source,
+                destination,
+            }),
             _ => None,
         }
     }
 
-    /// Both addresses, with IPv4 ones mapped into IPv6.
+    /// The source, mapped into IPv6 if it is an IPv4 address.
     #[inline]
-    pub fn mapped(&self) -> (Ipv6Addr, Ipv6Addr) {
-        // This is `to_ipv6_mapped`, which is slower because it copies byte by byte.
-        let map = |v4: Ipv4Addr| Ipv6Addr::from_bits(0xffff << 32 | u128::from(v4.to_bits()));
+    pub fn mapped_source(&self) -> Ipv6Addr {
         match *self {
-            Self::V4(source, destination) => (map(source), map(destination)),
-            Self::V6(source, destination) => (source, destination),
+            Self::V4 { source, .. } => mapped(source),
+            Self::V6 { source, .. } => source,
+        }
+    }
+
+    /// The destination, mapped into IPv6 if it is an IPv4 address.
+    #[inline]
+    pub fn mapped_destination(&self) -> Ipv6Addr {
+        match *self {
+            Self::V4 { destination, .. } => mapped(destination),
+            Self::V6 { destination, .. } => destination,
         }
     }
 
     /// Whether these are IPv4 addresses.
     #[inline]
     pub fn is_ipv4(&self) -> bool {
-        matches!(self, Self::V4(..))
+        matches!(self, Self::V4 { .. })
     }
 
     /// The length of the IP and UDP headers together.
@@ -97,7 +120,10 @@ impl IpUdpHeader {
         let udp = (ports << 32 | u64::from(udp_len) << 16).to_be_bytes();
         // Each arm writes the UDP header itself, so that the compiler knows every offset.
         match self.addresses {
-            Addresses::V4(source, destination) => {
+            Addresses::V4 {
+                source,
+                destination,
+            } => {
                 headers.put([IPV4_FIRST_BYTE, self.traffic_class]);
                 headers.put(udp_len.wrapping_add(IPV4_LEN as u16).to_be_bytes());
                 headers.put(self.id.to_be_bytes());
@@ -107,7 +133,10 @@ impl IpUdpHeader {
                 headers.put(destination.octets());
                 headers.put(udp);
             }
-            Addresses::V6(source, destination) => {
+            Addresses::V6 {
+                source,
+                destination,
+            } => {
                 let version = 6 << 28;
                 let class = u32::from(self.traffic_class) << 20;
                 let flow_label = self.flow_label & FLOW_LABEL_MASK;
@@ -130,7 +159,10 @@ impl IpUdpHeader {
         let version = ip.first()? >> 4;
         match (ip.len(), version) {
             (IPV4_LEN, 4) => Some(Self {
-                addresses: Addresses::V4(field(ip, 12)?.into(), field(ip, 16)?.into()),
+                addresses: Addresses::V4 {
+                    source: field(ip, 12)?.into(),
+                    destination: field(ip, 16)?.into(),
+                },
                 traffic_class: ip[1],
                 hop_limit: ip[8],
                 flow_label: 0,
@@ -143,7 +175,10 @@ impl IpUdpHeader {
                 let first_word = u32::from_be_bytes(field(ip, 0)?);
                 let address = |at| field::<16>(ip, at).map(Ipv6Addr::from);
                 Some(Self {
-                    addresses: Addresses::V6(address(8)?, address(24)?),
+                    addresses: Addresses::V6 {
+                        source: address(8)?,
+                        destination: address(24)?,
+                    },
                     traffic_class: (first_word >> 20) as u8,
                     hop_limit: ip[7],
                     flow_label: first_word & FLOW_LABEL_MASK,
@@ -206,6 +241,12 @@ impl Deref for EncodedHeader {
     fn deref(&self) -> &[u8] {
         &self.bytes[..self.len]
     }
+}
+
+/// As [`Ipv4Addr::to_ipv6_mapped`], which is slower because it copies byte by byte.
+#[inline]
+fn mapped(address: Ipv4Addr) -> Ipv6Addr {
+    Ipv6Addr::from_bits((0xffff << 32) | u128::from(address.to_bits()))
 }
 
 /// The `N` bytes at offset `at`.

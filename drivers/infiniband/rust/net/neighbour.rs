@@ -101,20 +101,28 @@ impl Neighbour {
         }
         let device = device.as_raw();
         match addresses {
-            // SAFETY: It is an Ethernet device in a live namespace, so six bytes are an address.
-            Addresses::V4(source, target) => unsafe {
-                sys::arp_send(
-                    sys::ARPOP_REQUEST as i32,
-                    sys::ETH_P_ARP as i32,
-                    be32(target),
-                    device,
-                    be32(source),
-                    at.as_ref().map_or(null(), |mac| mac.0.as_ptr()),
-                    null(),
-                    null(),
-                );
-            },
-            Addresses::V6(source, target) => {
+            Addresses::V4 {
+                source,
+                destination: target,
+            } => {
+                // SAFETY: It is an Ethernet device in a live namespace, so six bytes are an address.
+                unsafe {
+                    sys::arp_send(
+                        sys::ARPOP_REQUEST as i32,
+                        sys::ETH_P_ARP as i32,
+                        be32(target),
+                        device,
+                        be32(source),
+                        at.as_ref().map_or(null(), |mac| mac.0.as_ptr()),
+                        null(),
+                        null(),
+                    );
+                }
+            }
+            Addresses::V6 {
+                source,
+                destination: target,
+            } => {
                 let destination = match at {
                     Some(_) => in6_addr(target),
                     None => in6_addr(solicited_node(target)),

@@ -4,7 +4,7 @@
 
 use super::header::{UDP_CHECKSUM_AT, UDP_LEN};
 use super::pages::CpuPages;
-use super::{EncodedHeader, IpUdpHeader, PagePool, Route, SendBuffer};
+use super::{Addresses, EncodedHeader, IpUdpHeader, PagePool, Route, SendBuffer};
 use crate::sys;
 use core::ptr::NonNull;
 use kernel::prelude::*;
@@ -31,6 +31,16 @@ impl Drop for Skb {
         // SAFETY: The packet is ours by the type invariant, and is not used again.
         unsafe { sys::rs_dev_consume_skb_any(self.0.as_ptr()) };
     }
+}
+
+/// How the stack is to treat a packet.
+pub struct SendOptions<'a> {
+    /// The priority, as `SO_PRIORITY` gives it.
+    pub priority: u32,
+    /// Tells the stack that the next hop is known to be reachable, as `MSG_CONFIRM` does.
+    pub confirms_next_hop: bool,
+    /// Where the packet takes room until it has left the host.
+    pub buffer: Option<&'a SendBuffer>,
 }
 
 /// UDP payloads that cross the stack as one packet and leave as one datagram each.
@@ -116,7 +126,8 @@ impl Outgoing {
     pub fn append(
         &mut self,
         pool: &Arc<PagePool>,
-        (len, most): (usize, usize),
+        len: usize,
+        most: usize,
         write: impl FnOnce(&mut [u8]) -> usize,
     ) -> Result<usize> {
         let skb = self.skb.as_ref().ok_or(EINVAL)?.0.as_ptr();
@@ -161,18 +172,13 @@ impl Outgoing {
     /// Hands the packet to the IP layer. Not for use with interrupts off.
     ///
     /// Nothing can be added or sent afterwards. A lone datagram has no UDP checksum; segmentation
-    /// always adds one. `priority` is as `SO_PRIORITY` gives it, and `confirm` tells the stack that
-    /// the next hop is known to be reachable. Fails with `ENOBUFS` if a queue of this host is full,
-    /// and with `EPERM` if its firewall objects.
-    ///
-    /// The packet takes room in `buffer` until it has left the host.
+    /// always adds one. Fails with `ENOBUFS` if a queue of this host is full, and with `EPERM` if its
+    /// firewall objects.
     pub fn send(
         &mut self,
         route: Route<'_>,
         header: &IpUdpHeader,
-        priority: u32,
-        confirm: bool,
-        buffer: Option<&SendBuffer>,
+        options: SendOptions<'_>,
     ) -> Result {
         let is_ipv4 = header.addresses.is_ipv4();
         if self.segments == 0 || is_ipv4 != route.is_ipv4() {
@@ -185,7 +191,7 @@ impl Outgoing {
         let skb = core::mem::ManuallyDrop::new(self.skb.take().ok_or(EINVAL)?);
         let skb = skb.0.as_ptr();
 
-        if let Some(buffer) = buffer {
+        if let Some(buffer) = options.buffer {
             // SAFETY: The packet is ours and has its final size, and the socket is alive.
             unsafe { sys::skb_set_owner_w(skb, buffer.0.as_ptr()) };
         }
@@ -206,7 +212,7 @@ impl Outgoing {
         let verdict = unsafe {
             let start = sys::skb_push(skb, headers.len() as u32).cast::<u8>();
             start.copy_from_nonoverlapping(headers.as_ptr(), headers.len());
-            sys::rs_skb_set_headers(skb, protocol.to_be(), udp_at.into(), hash, priority);
+            sys::rs_skb_set_headers(skb, protocol.to_be(), udp_at.into(), hash, options.priority);
             if self.segments > 1 {
                 sys::rs_skb_partial_csum_set(skb, udp_at, UDP_CHECKSUM_AT as u16);
                 let shared = sys::rs_skb_shinfo(skb);
@@ -214,7 +220,7 @@ impl Outgoing {
                 (*shared).gso_size = self.segment_len as u16;
                 (*shared).gso_segs = self.segments as u16;
             }
-            sys::rs_skb_set_dst(skb, route.dst.as_ptr(), confirm);
+            sys::rs_skb_set_dst(skb, route.dst.as_ptr(), options.confirms_next_hop);
             if is_ipv4 {
                 sys::ip_local_out(net, core::ptr::null_mut(), skb)
             } else {
@@ -275,8 +281,14 @@ impl Outgoing {
 /// Spreads flows over queues and CPUs, and spares the stack from parsing the packet for that.
 fn flow_hash(header: &IpUdpHeader) -> u32 {
     let addresses = match header.addresses {
-        super::Addresses::V4(from, to) => from.to_bits().rotate_left(8) ^ to.to_bits(),
-        super::Addresses::V6(from, to) => (from.to_bits() << 8 ^ to.to_bits()) as u32,
+        Addresses::V4 {
+            source,
+            destination,
+        } => source.to_bits().rotate_left(8) ^ destination.to_bits(),
+        Addresses::V6 {
+            source,
+            destination,
+        } => ((source.to_bits() << 8) ^ destination.to_bits()) as u32,
     };
     let flow = addresses.rotate_left(16) ^ u32::from(header.source_port);
     // This is the kernel's `hash_32()`, with its upper half folded into the lower.

@@ -36,7 +36,11 @@ impl Flow<'_> {
         let Some(net) = self.device.live_namespace(&rcu) else {
             return false;
         };
-        let Addresses::V4(source, destination) = self.addresses else {
+        let Addresses::V4 {
+            source,
+            destination,
+        } = self.addresses
+        else {
             return false;
         };
         let mut flow = self.flowi4(source, destination);
@@ -92,7 +96,10 @@ impl Flow<'_> {
     /// `net` must be in working order.
     unsafe fn look_up(&self, net: *mut sys::net) -> Result<Found> {
         match self.addresses {
-            Addresses::V4(source, destination) => {
+            Addresses::V4 {
+                source,
+                destination,
+            } => {
                 let mut flow = self.flowi4(source, destination);
                 // SAFETY: The caller guarantees that `net` works.
                 let route = unsafe { sys::ip_route_output_flow(net, &mut flow, null_mut()) };
@@ -102,17 +109,23 @@ impl Flow<'_> {
                     cookie: 0,
                 })
             }
-            // SAFETY: `net` works, and so has IPv6 state if IPv6 is enabled.
-            Addresses::V6(source, destination) => unsafe {
-                if !sys::rs_ipv6_mod_enabled() {
+            Addresses::V6 {
+                source,
+                destination,
+            } => {
+                // SAFETY: It only reads a flag.
+                if !unsafe { sys::rs_ipv6_mod_enabled() } {
                     return Err(ENODEV);
                 }
                 let mut flow = self.flowi6(source, destination);
-                let dst = sys::ip6_dst_lookup_flow(net, null_mut(), &mut flow, null_mut());
-                let dst = from_err_ptr(dst)?;
-                let cookie = sys::rs_rt6_get_cookie(dst);
+                // SAFETY: `net` works, and so has IPv6 state.
+                let dst = from_err_ptr(unsafe {
+                    sys::ip6_dst_lookup_flow(net, null_mut(), &mut flow, null_mut())
+                })?;
+                // SAFETY: It is an IPv6 route, to which we hold a reference.
+                let cookie = unsafe { sys::rs_rt6_get_cookie(dst) };
                 Ok(Found { dst, cookie })
-            },
+            }
         }
     }
 }

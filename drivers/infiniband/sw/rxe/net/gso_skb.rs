@@ -10,7 +10,7 @@ use super::peer::Peer;
 use super::tx_packet::{NextPacket, PayloadWriter, Written};
 use kernel::prelude::*;
 use kernel::sync::{rcu, Arc};
-use rdma::net::{coarse_millis, IpUdpHeader, Outgoing, Route, SendBuffer};
+use rdma::net::{coarse_millis, IpUdpHeader, Outgoing, Route, SendBuffer, SendOptions};
 use roce::icrc::Prefix;
 use roce::invariant::Exact;
 use roce::Fault;
@@ -133,7 +133,7 @@ impl GsoSkb {
         };
         let pages = &packet.path.registry.pages;
         let mut fault = None;
-        let added = self.outgoing.append(pages, (packet.len, most), |room| {
+        let added = self.outgoing.append(pages, packet.len, most, |room| {
             let written = packet.write_all::<PASSES>(room, prefix, ip_id, fill);
             fault = written.fault;
             written.packets as usize
@@ -158,9 +158,12 @@ impl GsoSkb {
         let is_confirmed = self.peer.is_confirmed(now);
         self.peer.check_if_quiet(route, now, counters);
 
-        let sent = self
-            .outgoing
-            .send(route, &self.header, priority, is_confirmed, buffer);
+        let options = SendOptions {
+            priority,
+            confirms_next_hop: is_confirmed,
+            buffer,
+        };
+        let sent = self.outgoing.send(route, &self.header, options);
         self.peer.set_filtered(sent == Err(EPERM));
         sent.map_err(|error| match error {
             ENOBUFS | ENOMEM => DropReason::QueueFull,

@@ -36,9 +36,19 @@ pub(super) fn icrc_prefix(header: &IpUdpHeader, packet_len: usize) -> Prefix {
     let port = header.source_port;
     let len = packet_len as u16;
     match header.addresses {
-        Addresses::V4(from, to) => {
-            Prefix::ipv4(&from.octets(), &to.octets(), header.fragment, port, len)
-        }
-        Addresses::V6(from, to) => Prefix::ipv6(&from.octets(), &to.octets(), port, len),
+        Addresses::V4 {
+            source,
+            destination,
+        } => Prefix::ipv4(
+            &source.octets(),
+            &destination.octets(),
+            header.fragment,
+            port,
+            len,
+        ),
+        Addresses::V6 {
+            source,
+            destination,
+        } => Prefix::ipv6(&source.octets(), &destination.octets(), port, len),
     }
 }

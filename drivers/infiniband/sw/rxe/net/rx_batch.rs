@@ -201,15 +201,13 @@ impl RxBatch {
     /// The sender's GID.
     #[inline]
     pub(crate) fn source(&self) -> Ipv6Addr {
-        let (source, _) = self.header().addresses.mapped();
-        source
+        self.header().addresses.mapped_source()
     }
 
     /// The GID or multicast group that the packets were sent to.
     #[inline]
     pub(crate) fn destination(&self) -> Ipv6Addr {
-        let (_, destination) = self.header().addresses.mapped();
-        destination
+        self.header().addresses.mapped_destination()
     }
 
     /// Whether a router has marked the packets "congestion experienced".

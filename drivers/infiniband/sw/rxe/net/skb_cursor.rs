@@ -91,13 +91,16 @@ impl<'a> SkbCursor<'a> {
     /// The base transport header at the start of the range, unless the range is too short for one.
     #[inline]
     pub(super) fn bth(&self) -> Option<RawBth> {
-        let (front, last_word) = self.front.first_twelve().or_else(|| {
+        let bytes = self.front.first_twelve().or_else(|| {
             // The header is cut short, or lies in more than one piece.
             let mut copy = [0; BTH_LEN];
             let len = self.copy_to(0, Target::from(&mut copy[..]));
             Source::from(copy.get(..len)?).first_twelve()
         })?;
-        Some(RawBth { front, last_word })
+        Some(RawBth {
+            front: bytes.first_eight,
+            last_word: bytes.last_four,
+        })
     }
 
     /// Continues the CRC `seed` over the range.

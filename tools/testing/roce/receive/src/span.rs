@@ -9,6 +9,11 @@ fn within(size: usize, offset: usize, len: usize) -> Range<usize> {
     offset.min(size)..offset.saturating_add(len).min(size)
 }
 
+pub(crate) struct TwelveBytes {
+    pub(crate) first_eight: u64,
+    pub(crate) last_four: u32,
+}
+
 #[derive(Clone, Copy)]
 pub(crate) struct Source<'a>(&'a [u8]);
 
@@ -25,10 +30,13 @@ impl Source<'_> {
         Self(&self.0[within(self.len(), offset, len)])
     }
 
-    pub(crate) fn first_twelve(self) -> Option<(u64, u32)> {
+    pub(crate) fn first_twelve(self) -> Option<TwelveBytes> {
         let (front, rest) = self.0.split_first_chunk()?;
         let back = rest.first_chunk()?;
-        Some((u64::from_be_bytes(*front), u32::from_be_bytes(*back)))
+        Some(TwelveBytes {
+            first_eight: u64::from_be_bytes(*front),
+            last_four: u32::from_be_bytes(*back),
+        })
     }
 
     pub(crate) fn crc32(self, seed: u32) -> u32 {
