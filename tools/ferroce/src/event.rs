@@ -2,15 +2,14 @@
 
 //! What can happen in a run. Events are facts: [`crate::report`] judges them and words them.
 
+use anyhow::ensure;
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Event {
     // These are sent as they happen.
-    Mistake(Mistake),
-    /// Why a QP failed or a verb was refused.
-    DriverWarning(String),
+    Driver(DriverEvent),
     Death(Death),
     OutOfMemory(OutOfMemory),
 
@@ -24,6 +23,8 @@ pub enum Event {
     MistakeCount(MistakeCount),
     InjectionCount(InjectionCount),
     Traffic(Traffic),
+    /// So many of the driver's events have not reached init.
+    DriverEventsLost(u64),
     /// The capture lacks so many packets.
     PacketsMissed(u32),
 }
@@ -34,19 +35,30 @@ pub struct Process {
     pub pid: u32,
 }
 
-/// A check of strict mode has found something.
+/// An event of the driver's, in its own encoding. Only bytes that decode become one.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Mistake {
-    pub check: String,
-    pub device: String,
-    pub process: Process,
-    /// The QP and the request.
-    pub subject: String,
-    pub description: String,
-    pub advice: Vec<String>,
+#[serde(try_from = "Vec<u8>")]
+pub struct DriverEvent(Vec<u8>);
+
+impl DriverEvent {
+    pub fn decode(&self) -> rxe_common::event::Event<'_> {
+        rxe_common::event::Event::decode(&self.0).expect("it decoded when it was made")
+    }
 }
 
-/// How often one device has seen a check broken. It counts more than it reports.
+impl TryFrom<Vec<u8>> for DriverEvent {
+    type Error = anyhow::Error;
+
+    fn try_from(bytes: Vec<u8>) -> anyhow::Result<Self> {
+        ensure!(
+            rxe_common::event::Event::decode(&bytes).is_some(),
+            "its event is unknown: the module and the command must come from one release"
+        );
+        Ok(Self(bytes))
+    }
+}
+
+/// How often one device has seen a check broken. The count is whole even if events were lost.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct MistakeCount {
     pub check: String,
@@ -162,7 +174,8 @@ pub struct InjectionCount {
     pub rule: String,
     /// It has `prob=`, so it may rightly never fire.
     pub is_random: bool,
-    pub matched: u64,
+    /// `None` if the count has gone with the rule's device.
+    pub matched: Option<u64>,
     pub fired: u64,
 }
 

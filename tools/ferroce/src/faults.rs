@@ -9,6 +9,7 @@ use crate::hosts::{namespace, Host, MAX_HOSTS};
 use anyhow::{anyhow, bail, ensure, Context, Result};
 use rustix::mount::{mount, MountFlags};
 use rxe_common::injection::{Name, Pattern, Rule, MAX_RULES};
+use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
@@ -18,6 +19,8 @@ const DEBUGFS: &str = "/run/ferroce/debug";
 const RULES: &str = "/run/ferroce/debug/rdma_rxe/faults";
 /// What the driver listed before each `fault clear`.
 const CLEARED: &str = "/run/ferroce/cleared-faults";
+/// Each rule that the driver has taken from us. It forgets those of a device that is deleted.
+const GIVEN: &str = "/run/ferroce/given-faults";
 
 fn parse(text: &str) -> Result<Rule> {
     Rule::parse(text).map_err(|error| anyhow!("{error}"))
@@ -65,19 +68,26 @@ pub fn set_up(lines: &[String]) -> Result<()> {
         c"mode=755",
     )?;
     File::create(CLEARED)?;
+    File::create(GIVEN)?;
     // Even for a program that has given up its capabilities. The guest is no security boundary.
-    for path in [RULES, CLEARED] {
+    for path in [RULES, CLEARED, GIVEN] {
         fs::set_permissions(path, PermissionsExt::from_mode(0o666)).context(path)?;
     }
     for line in lines {
-        write(line).with_context(|| format!("the driver refuses '{line}'"))?;
+        give(line).with_context(|| format!("the driver refuses '{line}'"))?;
     }
     Ok(())
 }
 
-fn write(line: &str) -> std::io::Result<()> {
-    let mut file = File::options().write(true).open(RULES)?;
-    file.write_all(format!("{line}\n").as_bytes())
+fn give(rule: &str) -> std::io::Result<()> {
+    let line = format!("{rule}\n");
+    append(RULES, &line)?;
+    append(GIVEN, &line)
+}
+
+fn append(path: &str, text: &str) -> std::io::Result<()> {
+    let mut file = File::options().append(true).open(path)?;
+    file.write_all(text.as_bytes())
 }
 
 /// Reads lines of the driver's list, `fired=N matched=N RULE`.
@@ -92,23 +102,40 @@ fn parse_list(list: &str) -> Result<Vec<InjectionCount>> {
 fn parse_line(line: &str) -> Option<InjectionCount> {
     let (fired, rest) = line.strip_prefix("fired=")?.split_once(" matched=")?;
     let (matched, rule) = rest.split_once(' ')?;
-    let is_random =
-        parse(rule).is_ok_and(|rule| matches!(rule.trigger.pattern, Some(Pattern::Random { .. })));
     Some(InjectionCount {
-        // That turns a device back into its host.
-        rule: rule.strip_prefix("rxe_").unwrap_or(rule).into(),
-        is_random,
-        matched: matched.parse().ok()?,
+        matched: Some(matched.parse().ok()?),
         fired: fired.parse().ok()?,
+        ..uncounted(rule)
     })
 }
 
-/// The counts of every rule of this run, those that were cleared included.
-pub fn counts() -> Result<Vec<InjectionCount>> {
+/// Takes a rule as the driver has it.
+fn uncounted(rule: &str) -> InjectionCount {
+    let pattern = parse(rule).ok().and_then(|rule| rule.trigger.pattern);
+    InjectionCount {
+        // That turns a device back into its host.
+        rule: rule.strip_prefix("rxe_").unwrap_or(rule).into(),
+        is_random: matches!(pattern, Some(Pattern::Random { .. })),
+        matched: None,
+        fired: 0,
+    }
+}
+
+/// The counts of the run's rules, those that were cleared included. A rule that has gone with its
+/// device has none, and is left out if it is one of `fired_rules`.
+pub fn counts(fired_rules: &HashSet<String>) -> Result<Vec<InjectionCount>> {
     let cleared = fs::read_to_string(CLEARED)?;
     // The program may have unloaded the driver.
     let current = fs::read_to_string(RULES).unwrap_or_default();
-    parse_list(&(cleared + &current))
+    let mut counts = parse_list(&(cleared + &current))?;
+    for rule in fs::read_to_string(GIVEN)?.lines() {
+        let given = uncounted(rule);
+        let is_listed = counts.iter().any(|listed| listed.rule == given.rule);
+        if !is_listed && !fired_rules.contains(rule) {
+            counts.push(given);
+        }
+    }
+    Ok(counts)
 }
 
 /// The program `fault`.
@@ -131,16 +158,17 @@ fn list() -> Result<()> {
     for count in parse_list(&fs::read_to_string(RULES)?)? {
         lines += &format!(
             "fired={} matched={} {}\n",
-            count.fired, count.matched, count.rule
+            count.fired,
+            count.matched.unwrap_or_default(),
+            count.rule
         );
     }
     Ok(std::io::stdout().write_all(lines.as_bytes())?)
 }
 
 fn clear() -> Result<()> {
-    let mut cleared = File::options().append(true).open(CLEARED)?;
-    cleared.write_all(&fs::read(RULES)?)?;
-    Ok(write("clear")?)
+    append(CLEARED, &fs::read_to_string(RULES)?)?;
+    Ok(append(RULES, "clear\n")?)
 }
 
 fn add(text: &str) -> Result<()> {
@@ -148,9 +176,9 @@ fn add(text: &str) -> Result<()> {
     hosts.retain(|host| namespace::exists(&host.name));
     let rule = parse(text)?;
     match on_device(rule, &hosts) {
-        Ok(rule) => write(&rule.to_string()).context("the driver refuses it, and dmesg says why"),
+        Ok(rule) => give(&rule.to_string()).context("the driver refuses it, and dmesg says why"),
         // The program may have added a device of that name.
-        Err(no_host) => write(&rule.to_string()).map_err(|_| no_host),
+        Err(no_host) => give(&rule.to_string()).map_err(|_| no_host),
     }
 }
 

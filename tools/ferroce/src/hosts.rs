@@ -3,11 +3,12 @@
 //! The hosts and their network, for both kinds of guest.
 
 mod ethtool;
+pub mod generic;
 pub mod link;
 pub mod listener;
 pub mod namespace;
 mod netem;
-mod netlink;
+pub mod netlink;
 pub mod rdma;
 
 use anyhow::{bail, Context, Result};

@@ -5,6 +5,7 @@
 mod capture;
 mod core_file;
 mod deaths;
+mod driver_events;
 mod follower;
 mod hang;
 mod mounts;
@@ -12,8 +13,8 @@ mod network;
 mod observers;
 mod processes;
 mod program;
-mod reports;
 mod streams;
+mod strict;
 mod task;
 mod tracing;
 mod traffic;

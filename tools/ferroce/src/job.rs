@@ -28,7 +28,7 @@ pub struct Rdma {
     pub mtu: u16,
     pub impairments: Impairments,
     pub wants_capture: bool,
-    /// Whether to send [`Event::Traffic`](crate::event::Event::Traffic).
+    /// Whether to read the devices' counters at the end, and send the traffic and the lost events.
     pub wants_traffic: bool,
     pub strict: Option<Strict>,
     /// As the driver takes them.

@@ -12,6 +12,8 @@ use crate::criteria::{Allowance, Criteria, TrafficNeed};
 use crate::event::{Death, Event, InjectionCount};
 use crate::status::{self, StartFailure};
 pub use journal::{Entry, Journal, Novelty};
+use rxe_common::event::Kind;
+use rxe_common::strict::Check;
 use std::collections::BTreeMap;
 
 pub struct Report {
@@ -54,8 +56,10 @@ impl Report {
         let mut counted = BTreeMap::new();
         for Entry { event, count } in &self.events {
             match event {
-                Event::Mistake(mistake) => {
-                    *reported.entry(mistake.check.as_str()).or_default() += count;
+                Event::Driver(event) => {
+                    if let Some(check) = broken_check(event.decode().kind) {
+                        *reported.entry(check.name()).or_default() += count;
+                    }
                 }
                 Event::Death(death) if is_crash(death, &self.criteria) => {
                     *reported.entry(Allowance::Crash.name()).or_default() += count;
@@ -66,7 +70,7 @@ impl Report {
                 _ => {}
             }
         }
-        // A device's count is exact, but it is lost if the program deletes the device.
+        // Events can be lost, and so can a device's count, if the program deletes the device.
         for (check, count) in counted {
             let total: &mut u64 = reported.entry(check).or_default();
             *total = (*total).max(count);
@@ -92,6 +96,14 @@ impl Report {
             _ => false,
         };
         self.criteria.traffic == TrafficNeed::Required && !self.events.iter().any(shows_traffic)
+    }
+}
+
+fn broken_check(kind: Kind<'_>) -> Option<Check> {
+    match kind {
+        Kind::Mistake { mistake, .. } => Some(mistake.check()),
+        Kind::MoreMistakes { check, .. } => Some(check),
+        _ => None,
     }
 }
 

@@ -87,6 +87,15 @@ captures_multicast_once() {
 	expect_eq "the group's packets" "$(packets 'udp and dst 239.1.1.1' | wc -l)" 7
 }
 
+# Each of the eight WRITEs is one packet, which its device both sends and receives.
+counts_own_packets_once() {
+	local option
+
+	for option in --hosts=1 --pcap=wire.pcap; do
+		says 1 'it matched 8 times' run "$option" --fault 'a drop nth=99' ./writer none 1 8
+	done
+}
+
 unfired_rules() {
 	local named="^ferroce: the fault 'a send nth=9 status=LOC_LEN_ERR' never fired; it matched 2 times"
 	local rule='a send nth=9 status=LOC_LEN_ERR' writes='./writer none 1 2 >/dev/null'
@@ -94,6 +103,9 @@ unfired_rules() {
 	says 1 "$named${NL}ferroce: $LINE--allow unfired$LINE$" run_line --fault "$rule" "$writes"
 	says 1 "$named" run_line "fault $rule; $writes"
 	says 1 "$named" run_line "fault $rule; $writes; fault clear"
+	says 1 "^ferroce: the fault '$rule' never fired; its device was deleted$NL" \
+		run_line --fault "$rule" --fault "${rule/9/2}" "$writes; rdma link del rxe_a"
+	expect_eq "the rules that are named" "$(grep -c 'the fault' "$SCRATCH/said")" 1
 	says 7 "$named$" run_line --fault "$rule" "$writes; exit 7"
 	says 0 "$named$" run_line --allow Unfired --fault "$rule" "$writes"
 	says 0 "^ferroce: the fault 'b drop prob=$LINE never fired$LINE$" \
@@ -153,15 +165,24 @@ names_lack_of_memory() {
 		run --memory 64M --cpus 16 tail /dev/zero
 }
 
-# The writer's first QP fails, and its second waits for ever.
+# On b a writer fails and ends. On a its first QP fails, and its second waits for ever.
 explains_a_timeout() {
 	says 124 "^ferroce: the program did not end within 6s
+ferroce: earlier, rxe_b: RC QP 1018 $LINE failed: refused the peer's $LINE
+ferroce: earlier, rxe_b: RC QP 1017 $LINE failed: the peer denied $LINE
 ferroce: rxe_a: writer$PID RC QP 17 \(peer $LINE\) has failed: [a-z]$LINE
 ferroce: rxe_a: writer$PID RC QP 19 $LINE for a receive at the peer
     send queue $LINE
 ferroce: host b: wait_for was still waiting for: is_listening a 7174$" \
 		"${FERROCE[@]}" run --timeout 6 --fault 'a send nth=1 status=LOC_LEN_ERR' -- \
-		sh -c 'wait_for true; on b wait_for is_listening a 7174 & ./writer hang 2 1' >/dev/null
+		sh -c 'on b ./writer range 1 1; wait_for true
+			on b wait_for is_listening a 7174 & ./writer hang 2 1' >/dev/null
+}
+
+# A line in the log is no report, and no name of a program can confuse one.
+ignores_the_log() {
+	says 0 '^$' run_line --strict --root 'echo "<4>rdma_rxe: rxe_a: strict: key-swapped: x[1] QP 1: y" >/dev/kmsg'
+	says 1 'strict: key-swapped: rxe_a: wri]_t:_er\[' run_line --strict 'cp writer "wri] t: er"; ./wri]* lkey 1 1'
 }
 
 notices_no_traffic() {
@@ -210,6 +231,7 @@ test_case "--delay reaches it" delays_within_a_host
 test_case "--rate reaches it" limits_within_a_host
 test_case "--pcap has each packet once" captures_each_packet_once
 test_case "--pcap has a multicast packet once" captures_multicast_once
+test_case "a fault counts a host's own packets alike with it" counts_own_packets_once
 test_case "a fault that never fired fails the run" unfired_rules
 test_case "each crash is named, with its host" names_deaths
 test_case "so is that of a process that has changed its user" names_the_death_of_another_user
@@ -217,6 +239,7 @@ test_case "a core file is written as its limit says" writes_core_files
 test_case "a crash with a device open breaks a rule of --strict" crash_is_a_rule
 test_case "a kill for memory is named" names_lack_of_memory
 test_case "a timeout lists failed QPs and wait_for" explains_a_timeout
+test_case "reports do not come from the kernel's log" ignores_the_log
 test_case "a test of RDMA that moves no packet is told so" notices_no_traffic
 for driver in ferroce c; do
 	test_case "--require-traffic, $driver" requires_traffic "$driver"

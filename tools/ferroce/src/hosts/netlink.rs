@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Netlink requests and their replies.
+//! Netlink requests, their replies, and notifications.
 
 use anyhow::Result;
 use netlink_packet_core::{
@@ -9,6 +9,9 @@ use netlink_packet_core::{
     NLM_F_DUMP, NLM_F_REQUEST,
 };
 use netlink_sys::Socket;
+use rustix::io::Errno;
+use rustix::net::sockopt::set_socket_recv_buffer_size_force;
+use std::os::fd::{AsFd, BorrowedFd};
 
 /// A socket, which stays with the network namespace that it was opened in.
 pub struct Netlink(Socket);
@@ -16,6 +19,32 @@ pub struct Netlink(Socket);
 impl Netlink {
     pub fn open(protocol: isize) -> Result<Self> {
         Ok(Self(Socket::new(protocol)?))
+    }
+
+    /// From now on the socket is for the notifications of a multicast group.
+    pub fn join(&self, group: u32, buffer_bytes: usize) -> Result<()> {
+        set_socket_recv_buffer_size_force(&self.0, buffer_bytes)?;
+        self.0.set_non_blocking(true)?;
+        Ok(self.0.add_membership(group)?)
+    }
+
+    /// `None` if none is waiting. Each has a datagram to itself.
+    pub fn next_notification(&self) -> Result<Option<Untyped>> {
+        loop {
+            let datagram = match self.0.recv_from_full() {
+                Ok((datagram, _)) => datagram,
+                Err(error) => match Errno::from_io_error(&error) {
+                    Some(Errno::AGAIN) => return Ok(None),
+                    // Some have found no room. It is for their sender to count them.
+                    Some(Errno::NOBUFS) => continue,
+                    _ => return Err(error.into()),
+                },
+            };
+            let message = NetlinkMessage::deserialize(&datagram)?;
+            if let NetlinkPayload::InnerMessage(notification) = message.payload {
+                return Ok(Some(notification));
+            }
+        }
     }
 
     /// Makes a request whose only answer is success or failure.
@@ -60,6 +89,12 @@ impl Netlink {
                 }
             }
         }
+    }
+}
+
+impl AsFd for Netlink {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
     }
 }
 
@@ -141,4 +176,16 @@ pub fn values(bytes: &[u8], kind: u16) -> impl Iterator<Item = &[u8]> {
 /// The start of an attribute's value.
 pub fn value<const N: usize>(attributes: &[u8], kind: u16) -> Option<[u8; N]> {
     values(attributes, kind).next()?.first_chunk().copied()
+}
+
+pub fn u32_of(attributes: &[u8], kind: u16) -> Option<u32> {
+    value(attributes, kind).map(u32::from_ne_bytes)
+}
+
+pub fn text_of(attributes: &[u8], kind: u16) -> Option<String> {
+    values(attributes, kind).next().map(text)
+}
+
+pub fn text(value: &[u8]) -> String {
+    String::from_utf8_lossy(value).trim_end_matches('\0').into()
 }

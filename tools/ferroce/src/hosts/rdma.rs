@@ -2,7 +2,8 @@
 
 //! RDMA devices, their counters, QPs and rdma_cm listeners, by RDMA netlink.
 
-use super::netlink::{attributes, bytes, string, value, values, Attribute, Netlink, Untyped};
+use super::netlink::{attributes, bytes, string, text, text_of, u32_of, value, values};
+use super::netlink::{Attribute, Netlink, Untyped};
 use anyhow::{Context, Result};
 use netlink_packet_core::{DefaultNla, NLM_F_DUMP};
 use std::collections::HashMap;
@@ -255,16 +256,4 @@ impl Detail {
 /// The attributes of each entry of a table in a reply.
 fn entries(reply: &Untyped, table: u16, entry: u16) -> impl Iterator<Item = &[u8]> {
     values(&reply.payload, table).flat_map(move |table| values(table, entry))
-}
-
-fn u32_of(attributes: &[u8], kind: u16) -> Option<u32> {
-    value(attributes, kind).map(u32::from_ne_bytes)
-}
-
-fn text_of(attributes: &[u8], kind: u16) -> Option<String> {
-    values(attributes, kind).next().map(text)
-}
-
-fn text(value: &[u8]) -> String {
-    String::from_utf8_lossy(value).trim_end_matches('\0').into()
 }

@@ -4,10 +4,11 @@
 
 use super::capture::Capture;
 use super::deaths::Deaths;
+use super::driver_events::DriverEvents;
 use super::follower::Follower;
-use super::reports::Reports;
+use super::strict::StrictSwitch;
 use super::tracing::Tracing;
-use super::traffic::{self, DeviceOpenings};
+use super::traffic::{DeviceCounters, DeviceOpenings};
 use crate::channel::{FromGuest, Sender};
 use crate::event::{Event, Traffic};
 use crate::faults;
@@ -17,11 +18,12 @@ use anyhow::{Context, Result};
 
 pub struct Observers {
     to_command: Sender<FromGuest>,
-    driver: Driver,
     deaths: Follower<Deaths>,
     tracing: Follower<Tracing>,
     capture: Option<Follower<Capture>>,
-    reports: Option<Follower<Reports>>,
+    /// The C driver has none.
+    driver_events: Option<Follower<DriverEvents>>,
+    strict_switches: Vec<StrictSwitch>,
     openings: Option<DeviceOpenings>,
 }
 
@@ -41,19 +43,25 @@ impl Observers {
             let source = Capture::open(hosts, to_command).context("cannot capture")?;
             capture = Some(Follower::start(source)?);
         }
-        let mut reports = None;
+        let mut driver_events = None;
+        if rdma.driver == Driver::Ferroce {
+            let source = DriverEvents::open(to_command).context("cannot listen to the driver")?;
+            driver_events = Some(Follower::start(source)?);
+        }
+        let mut strict_switches = Vec::new();
         if let Some(strict) = &rdma.strict {
-            let source = Reports::open(strict, hosts, to_command);
-            let source = source.context("cannot turn strict mode on")?;
-            reports = Some(Follower::start(source)?);
+            for host in hosts {
+                let switch = StrictSwitch::turn_on(host, strict);
+                strict_switches.push(switch.context("cannot turn strict mode on")?);
+            }
         }
         Ok(Self {
             to_command: to_command.clone(),
-            driver: rdma.driver,
             deaths: Follower::start(deaths)?,
             tracing: Follower::start(tracing)?,
             capture,
-            reports,
+            driver_events,
+            strict_switches,
             openings,
         })
     }
@@ -66,21 +74,31 @@ impl Observers {
             let capture = capture.finish().context("the capture failed")?;
             capture.send_missed()?;
         }
-        if let Some(reports) = self.reports {
-            let reports = reports.finish().context("cannot follow the driver")?;
-            reports.send_counts()?;
+        let mut totals = Vec::new();
+        if let Some(events) = self.driver_events {
+            let events = events.finish().context("cannot listen to the driver")?;
+            let counts = faults::counts(&events.fired_rules).context("cannot list the faults")?;
+            totals.extend(counts.into_iter().map(Event::InjectionCount));
         }
-        if self.driver == Driver::Ferroce {
-            for count in faults::counts().context("cannot list the faults")? {
-                self.to_command.send_event(Event::InjectionCount(count))?;
-            }
+        for switch in self.strict_switches {
+            // Of a device that the program has deleted, only the events are left.
+            let counts = switch.counts().unwrap_or_default();
+            totals.extend(counts.into_iter().map(Event::MistakeCount));
         }
         if let Some(openings) = self.openings {
-            self.to_command.send_event(Event::Traffic(Traffic {
+            let devices = DeviceCounters::of_all_devices().context("cannot count the packets")?;
+            let lost_events = devices.iter().map(DeviceCounters::lost_events).sum();
+            if lost_events > 0 {
+                totals.push(Event::DriverEventsLost(lost_events));
+            }
+            totals.push(Event::Traffic(Traffic {
                 was_device_opened: openings.has_any()?,
-                devices: traffic::of_all_devices().context("cannot count the packets")?,
+                devices: devices.iter().map(DeviceCounters::traffic).collect(),
                 was_packet_traced: tracing.has_seen_packet(),
-            }))?;
+            }));
+        }
+        for event in totals {
+            self.to_command.send_event(event)?;
         }
         Ok(())
     }

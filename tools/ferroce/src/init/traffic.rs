@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Whether the run has used RDMA at all.
+//! Whether the run has used RDMA at all: the openings of devices, and their counters.
 
 use crate::event::DeviceTraffic;
 use crate::hosts::namespace;
@@ -8,6 +8,7 @@ use crate::hosts::rdma::Devices;
 use anyhow::Result;
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 use rustix::io::Errno;
+use std::collections::HashMap;
 use std::mem::{ManuallyDrop, MaybeUninit};
 use std::os::fd::OwnedFd;
 
@@ -44,24 +45,44 @@ impl DeviceOpenings {
     }
 }
 
-/// It includes the devices and the hosts that the program has added.
-pub fn of_all_devices() -> Result<Vec<DeviceTraffic>> {
-    let mut traffic = Vec::new();
-    for host in namespace::names() {
-        // The program may have left a file there that is no namespace.
-        let Ok(devices) = namespace::within(&host, Devices::open) else {
-            continue;
-        };
-        for device in devices.list()? {
-            // A device goes by itself some time after its netdev.
-            let counters = devices.counters(&device).unwrap_or_default();
-            let count = |name: &str| counters.get(name).copied().unwrap_or_default();
-            traffic.push(DeviceTraffic {
-                device: device.name,
-                sent_packets: count("sent_pkts"),
-                received_packets: count("rcvd_pkts"),
-            });
+pub struct DeviceCounters {
+    device: String,
+    counts: HashMap<String, u64>,
+}
+
+impl DeviceCounters {
+    /// It includes the devices and the hosts that the program has added.
+    pub fn of_all_devices() -> Result<Vec<Self>> {
+        let mut all = Vec::new();
+        for host in namespace::names() {
+            // The program may have left a file there that is no namespace.
+            let Ok(devices) = namespace::within(&host, Devices::open) else {
+                continue;
+            };
+            for device in devices.list()? {
+                all.push(Self {
+                    // A device goes by itself some time after its netdev.
+                    counts: devices.counters(&device).unwrap_or_default(),
+                    device: device.name,
+                });
+            }
+        }
+        Ok(all)
+    }
+
+    pub fn traffic(&self) -> DeviceTraffic {
+        DeviceTraffic {
+            device: self.device.clone(),
+            sent_packets: self.count("sent_pkts"),
+            received_packets: self.count("rcvd_pkts"),
         }
     }
-    Ok(traffic)
+
+    pub fn lost_events(&self) -> u64 {
+        self.count("lost_events")
+    }
+
+    fn count(&self, name: &str) -> u64 {
+        self.counts.get(name).copied().unwrap_or_default()
+    }
 }

@@ -3,17 +3,23 @@
 //! What the guest was waiting for when its time was up, in words.
 
 use super::text::{host_prefix, NEXT_LINE};
-use crate::event::{Depth, Owner, Qp, QpKind, QpList, Queue, StalledQp, WaitFor};
+use super::Report;
+use crate::event::{Depth, Event, FailedQp, Owner, Qp, QpKind, QpList, Queue, StalledQp, WaitFor};
+use rxe_common::event::Kind;
 use std::fmt::{self, Display, Formatter};
 
 /// The likeliest causes come first.
-pub fn describe_qps(list: &QpList) -> Vec<String> {
+pub fn describe_qps(list: &QpList, report: &Report) -> Vec<String> {
     let mut paragraphs = Vec::new();
     for unlisted in &list.unlisted {
         paragraphs.push(format!(
             "cannot list host {}'s QPs: {}",
             unlisted.host, unlisted.error
         ));
+    }
+    // Strict mode has shown each failure as it happened.
+    if !report.criteria.is_strict {
+        paragraphs.extend(describe_past_failures(list, report));
     }
     for failed in &list.failed {
         paragraphs.push(format!("{} has failed: {}", failed.qp, failed.cause));
@@ -26,6 +32,27 @@ pub fn describe_qps(list: &QpList) -> Vec<String> {
     }
     if list.stalled.is_empty() && list.unlisted.is_empty() {
         paragraphs.push("no QP had work outstanding".into());
+    }
+    paragraphs
+}
+
+/// Those of QPs that have since been destroyed or reset. A peer may still be waiting for one.
+fn describe_past_failures(list: &QpList, report: &Report) -> Vec<String> {
+    let mut paragraphs = Vec::new();
+    for entry in &report.events {
+        let Event::Driver(event) = &entry.event else {
+            continue;
+        };
+        let event = event.decode();
+        let (Kind::QpFailed { .. }, Some(qp)) = (event.kind, event.qp) else {
+            continue;
+        };
+        let is_same = |failed: &FailedQp| {
+            failed.qp.device.as_bytes() == event.device.0 && failed.qp.number == qp.number
+        };
+        if !list.failed.iter().any(is_same) {
+            paragraphs.push(format!("earlier, {event}"));
+        }
     }
     paragraphs
 }

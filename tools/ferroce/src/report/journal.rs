@@ -2,13 +2,16 @@
 
 //! Collects a run's events, and folds those that only repeat an earlier one.
 
-use crate::criteria::Criteria;
+use super::broken_check;
+use crate::criteria::{Allowance, Criteria};
 use crate::event::Event;
-use std::collections::{HashMap, HashSet};
+use rxe_common::event::{self as driver, Kind};
+use rxe_common::strict::Check;
+use std::collections::HashMap;
 
 pub struct Entry {
     pub event: Event,
-    /// How many events it stands for, itself included.
+    /// How often it has happened, the first time included.
     pub count: u64,
 }
 
@@ -25,12 +28,33 @@ pub enum Novelty {
 #[derive(PartialEq, Eq, Hash)]
 enum Likeness {
     Mistake {
-        check: String,
+        check: &'static str,
         device: String,
-        program: String,
-        pid: Option<u32>,
+        program: Option<String>,
+        pid: Option<i32>,
     },
-    DriverWarning(String),
+    MoreMistakes {
+        check: &'static str,
+    },
+    /// The driver gives causes that differ only in their numbers one code.
+    QpFailed {
+        device: String,
+        cause: String,
+    },
+    CompletionLost {
+        device: String,
+    },
+    VerbRefused {
+        device: String,
+        verb: String,
+        cause: String,
+    },
+    NoDrainEvent {
+        device: String,
+    },
+    Injected {
+        rule: String,
+    },
     Death {
         host: Option<String>,
         program: String,
@@ -48,7 +72,8 @@ pub struct Journal {
     entries: Vec<Entry>,
     /// Indices of `entries`.
     firsts: HashMap<Likeness, usize>,
-    broken_checks: HashSet<String>,
+    /// Those whose advice has been given.
+    broken_checks: Vec<Check>,
 }
 
 impl Journal {
@@ -65,20 +90,20 @@ impl Journal {
         }
         if let Some(likeness) = self.likeness(event) {
             if let Some(&first) = self.firsts.get(&likeness) {
-                self.entries[first].count += 1;
+                self.entries[first].count += occurrences(event);
                 return Novelty::None;
             }
             self.firsts.insert(likeness, self.entries.len());
         }
         self.entries.push(Entry {
             event: event.clone(),
-            count: 1,
+            count: occurrences(event),
         });
-        if let Event::Mistake(mistake) = event {
-            let is_first = self.broken_checks.insert(mistake.check.clone());
-            if !is_first {
+        if let Some(check) = check_of(event) {
+            if self.broken_checks.contains(&check) {
                 return Novelty::KnownCheck;
             }
+            self.broken_checks.push(check);
         }
         Novelty::New
     }
@@ -89,24 +114,14 @@ impl Journal {
 
     /// A device that the program has added has every check on, even those of `--allow`.
     fn is_wanted(&self, event: &Event) -> bool {
-        match event {
-            Event::Mistake(mistake) => !self.criteria.allowed_checks().contains(&mistake.check),
-            _ => true,
-        }
+        check_of(event).is_none_or(|check| !self.criteria.allows(Allowance::Check(check)))
     }
 
     /// `None` for an event that is never folded.
     fn likeness(&self, event: &Event) -> Option<Likeness> {
-        let is_shell = self.criteria.is_shell;
         match event {
-            Event::Mistake(mistake) => Some(Likeness::Mistake {
-                check: mistake.check.clone(),
-                device: mistake.device.clone(),
-                program: mistake.process.name.clone(),
-                pid: is_shell.then_some(mistake.process.pid),
-            }),
-            _ if is_shell => None,
-            Event::DriverWarning(line) => Some(Likeness::DriverWarning(without_numbers(line))),
+            Event::Driver(event) => self.driver_likeness(&event.decode()),
+            _ if self.criteria.is_shell => None,
             Event::Death(death) => Some(Likeness::Death {
                 host: death.host.clone(),
                 program: death.process.name.clone(),
@@ -119,10 +134,56 @@ impl Journal {
             _ => None,
         }
     }
+
+    fn driver_likeness(&self, event: &driver::Event<'_>) -> Option<Likeness> {
+        let is_shell = self.criteria.is_shell;
+        let device = event.device.to_string();
+        Some(match event.kind {
+            Kind::Mistake { mistake, .. } => Likeness::Mistake {
+                check: mistake.check().name(),
+                device,
+                program: event.process.map(|process| process.name.to_string()),
+                pid: event
+                    .process
+                    .map(|process| process.pid)
+                    .filter(|_| is_shell),
+            },
+            Kind::MoreMistakes { check, .. } => Likeness::MoreMistakes {
+                check: check.name(),
+            },
+            _ if is_shell => return None,
+            Kind::QpFailed { cause, .. } => Likeness::QpFailed {
+                device,
+                cause: cause.code.to_string(),
+            },
+            Kind::CompletionLost { .. } => Likeness::CompletionLost { device },
+            Kind::VerbRefused { verb, cause, .. } => Likeness::VerbRefused {
+                device,
+                verb: verb.to_string(),
+                cause: cause.code.to_string(),
+            },
+            Kind::NoDrainEvent => Likeness::NoDrainEvent { device },
+            Kind::Injected { rule } => Likeness::Injected {
+                rule: rule.to_string(),
+            },
+        })
+    }
 }
 
-/// Leaves out each word that starts with a digit: QPs, keys, addresses and lengths.
-fn without_numbers(line: &str) -> String {
-    let words = line.split(|c: char| !c.is_alphanumeric() && c != '_');
-    Vec::from_iter(words.filter(|word| word.starts_with(char::is_alphabetic))).join(" ")
+fn check_of(event: &Event) -> Option<Check> {
+    match event {
+        Event::Driver(event) => broken_check(event.decode().kind),
+        _ => None,
+    }
+}
+
+/// The driver has folded a QP's mistakes already.
+fn occurrences(event: &Event) -> u64 {
+    let Event::Driver(event) = event else {
+        return 1;
+    };
+    match event.decode().kind {
+        Kind::Mistake { count, .. } | Kind::MoreMistakes { count, .. } => count.into(),
+        _ => 1,
+    }
 }

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
 use super::*;
-use crate::event::{Mistake, MistakeCount, Process};
-use rxe_common::strict::Check;
+use crate::event::MistakeCount;
+use rxe_common::event::{self as driver, Explanation, Mistake, Text, Transport};
 
 /// A run of which nothing is left but its events.
 struct Run {
@@ -40,42 +40,75 @@ fn strict() -> Criteria {
     }
 }
 
-fn mistake(program: &str, pid: u32) -> Event {
-    Event::Mistake(Mistake {
-        check: "key-swapped".into(),
-        device: "rxe_a".into(),
-        process: Process {
-            name: program.into(),
+fn driver_event(device: &str, program: &str, pid: i32, kind: Kind<'_>) -> Event {
+    let event = driver::Event {
+        device: Text(device.as_bytes()),
+        process: Some(driver::Process {
             pid,
-        },
-        subject: "RC QP 17".into(),
-        description: "x.".into(),
-        advice: vec!["Cure: c.".into()],
-    })
+            name: Text(program.as_bytes()),
+        }),
+        qp: Some(driver::Qp {
+            transport: Transport::Rc,
+            number: 17,
+        }),
+        request: None,
+        kind,
+    };
+    let mut room = [0; driver::MAX_LEN];
+    let bytes = event.encode(&mut room).unwrap().to_vec();
+    Event::Driver(bytes.try_into().unwrap())
+}
+
+const MISTAKE: Mistake = Mistake::LkeyAsRkey { key: 5 };
+
+fn mistake(program: &str, pid: i32) -> Event {
+    let kind = Kind::Mistake {
+        mistake: MISTAKE,
+        count: 1,
+    };
+    driver_event("rxe_a", program, pid, kind)
+}
+
+fn failure(device: &str, code: &str, text: &str) -> Event {
+    let cause = Explanation {
+        code: Text(code.as_bytes()),
+        text: Text(text.as_bytes()),
+    };
+    driver_event(device, "app", 7, Kind::QpFailed { peer: None, cause })
 }
 
 #[test]
 fn a_check_is_shown_once_for_each_program() {
     let mut run = Run::new(strict());
+    let advice = MISTAKE.advice();
     assert_eq!(
         run.add(mistake("app", 7)).unwrap(),
-        "strict: key-swapped: rxe_a: app[7] RC QP 17\n    x.\n    Cure: c."
+        format!(
+            "strict: key-swapped: rxe_a: app[7] RC QP 17\n    {MISTAKE}.\n    \
+             On hardware: {}.\n    Cure: {}.",
+            advice.on_hardware, advice.cure
+        )
     );
     assert_eq!(run.add(mistake("app", 8)), None);
     assert_eq!(
         run.add(mistake("other", 9)).unwrap(),
-        "strict: key-swapped: rxe_a: other[9] RC QP 17\n    x."
+        format!("strict: key-swapped: rxe_a: other[9] RC QP 17\n    {MISTAKE}.")
     );
+    let more = Kind::MoreMistakes {
+        check: Check::KeySwapped,
+        count: 10,
+    };
+    assert_eq!(run.add(driver_event("rxe_a", "app", 7, more)), None);
     let report = run.end();
     assert_eq!(
         text::summary(&report),
-        ["strict: key-swapped was broken 3 times; --allow key-swapped switches it off"]
+        ["strict: key-swapped was broken 13 times; --allow key-swapped switches it off"]
     );
     assert_eq!(report.status(), 1);
 }
 
 #[test]
-fn the_devices_count_more_than_they_report() {
+fn the_devices_counts_make_up_for_lost_events() {
     let mut run = Run::new(strict());
     run.add(mistake("app", 7));
     for count in [40, 2] {
@@ -102,12 +135,11 @@ fn errors_are_folded_and_fail_nothing() {
         allowed: vec![Allowance::Check(Check::KeySwapped)],
         ..strict()
     });
-    let first = "rxe_a: RC QP 17 (peer 10.0.0.2 QP 9) failed: key 0xab names nothing";
-    let with = |old, new| Event::DriverWarning(first.replace(old, new));
-    assert_eq!(run.add(with("17", "17")).unwrap(), first);
-    assert_eq!(run.add(with("17", "180")), None);
-    assert!(run.add(with("rxe_a", "rxe_b")).is_some());
-    assert!(run.add(with("nothing", "a window")).is_some());
+    let first = "rxe_a: RC QP 17 failed: key 1";
+    assert_eq!(run.add(failure("rxe_a", "key", "key 1")).unwrap(), first);
+    assert_eq!(run.add(failure("rxe_a", "key", "key 2")), None);
+    assert!(run.add(failure("rxe_b", "key", "key 1")).is_some());
+    assert!(run.add(failure("rxe_a", "range", "range 1")).is_some());
     assert_eq!(run.add(mistake("app", 7)), None);
     let report = run.end();
     assert_eq!(text::summary(&report), [format!("1 more like: {first}")]);

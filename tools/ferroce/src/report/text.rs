@@ -2,9 +2,10 @@
 
 //! Events and reports in words. Each `String` is a paragraph, to be shown after "ferroce: ".
 
-use super::{hang, is_crash, Ending, Entry, Novelty, Report};
+use super::{broken_check, hang, is_crash, Ending, Entry, Novelty, Report};
 use crate::criteria::{Allowance, Criteria, TrafficNeed};
-use crate::event::{Death, Event, InjectionCount, Mistake, OutOfMemory, Process, Traffic};
+use crate::event::{Death, Event, InjectionCount, OutOfMemory, Process, Traffic};
+use rxe_common::event::{self as driver, Culprit, Kind};
 use signal_hook::low_level::signal_name;
 use std::fmt::{self, Display, Formatter};
 
@@ -23,8 +24,9 @@ pub fn live(event: &Event, novelty: Novelty, criteria: &Criteria) -> Option<Stri
         return None;
     }
     match event {
-        Event::Mistake(mistake) => Some(describe_mistake(mistake, novelty)),
-        Event::DriverWarning(line) => Some(line.clone()),
+        Event::Driver(event) if criteria.is_strict => {
+            describe_driver_event(&event.decode(), novelty)
+        }
         Event::Death(death) => Some(describe_death(death, criteria)),
         Event::OutOfMemory(kill) => Some(describe_out_of_memory(kill)),
         _ => None,
@@ -57,11 +59,14 @@ pub fn summary(report: &Report) -> Vec<String> {
             Event::TimeUp(limit) => {
                 paragraphs.push(format!("the program did not end within {limit:?}"));
             }
-            Event::Qps(list) => paragraphs.extend(hang::describe_qps(list)),
+            Event::Qps(list) => paragraphs.extend(hang::describe_qps(list, report)),
             Event::WaitFor(wait) => paragraphs.push(hang::describe_wait_for(wait)),
             Event::Traffic(traffic) => {
                 paragraphs.extend(describe_traffic(traffic, report.criteria.traffic));
             }
+            Event::DriverEventsLost(count) if report.criteria.is_strict => paragraphs.push(format!(
+                "{count} of the driver's reports came too fast to be shown; --kernel-log may have them"
+            )),
             Event::PacketsMissed(count) => paragraphs.push(format!(
                 "the capture lacks {count} packets, which came faster than it could write them: \
                  lower --rate, or raise --memory"
@@ -83,18 +88,25 @@ pub(super) fn host_prefix(host: Option<&str>) -> String {
     }
 }
 
-fn describe_mistake(mistake: &Mistake, novelty: Novelty) -> String {
+fn describe_driver_event(event: &driver::Event<'_>, novelty: Novelty) -> Option<String> {
+    let mistake = match event.kind {
+        Kind::Mistake { mistake, .. } => mistake,
+        // These only add to the total.
+        Kind::MoreMistakes { .. } => return None,
+        _ => return Some(event.to_string()),
+    };
     let mut text = format!(
-        "strict: {}: {}: {} {}{NEXT_LINE}{}",
-        mistake.check, mistake.device, mistake.process, mistake.subject, mistake.description
+        "strict: {}: {}: {}{NEXT_LINE}{mistake}.",
+        mistake.check().name(),
+        event.device,
+        Culprit(event)
     );
     if novelty == Novelty::New {
-        for line in &mistake.advice {
-            text += NEXT_LINE;
-            text += line;
-        }
+        let advice = mistake.advice();
+        text += &format!("{NEXT_LINE}On hardware: {}.", advice.on_hardware);
+        text += &format!("{NEXT_LINE}Cure: {}.", advice.cure);
     }
-    text
+    Some(text)
 }
 
 fn describe_death(death: &Death, criteria: &Criteria) -> String {
@@ -121,7 +133,7 @@ fn describe_out_of_memory(kill: &OutOfMemory) -> String {
 /// Repeats that break a check are in that check's total.
 fn describe_repeats(entry: &Entry, criteria: &Criteria) -> Option<String> {
     let is_breach = match &entry.event {
-        Event::Mistake(_) => true,
+        Event::Driver(event) => broken_check(event.decode().kind).is_some(),
         Event::Death(death) => is_crash(death, criteria),
         _ => false,
     };
@@ -141,11 +153,12 @@ fn describe_breaches(check: &str, count: u64) -> String {
 }
 
 fn describe_unfired(count: &InjectionCount) -> String {
-    let times = if count.matched == 1 { "time" } else { "times" };
-    format!(
-        "the fault '{}' never fired; it matched {} {times}",
-        count.rule, count.matched
-    )
+    let detail = match count.matched {
+        Some(1) => "it matched 1 time".into(),
+        Some(matched) => format!("it matched {matched} times"),
+        None => "its device was deleted".into(),
+    };
+    format!("the fault '{}' never fired; {detail}", count.rule)
 }
 
 fn describe_traffic(traffic: &Traffic, need: TrafficNeed) -> Option<String> {

@@ -93,6 +93,15 @@ impl<'a> FinderHost<'_, 'a> {
         }
     }
 
+    /// Whether the QP's peer is on this device. With `loopback=0` their packets cross the IP stack,
+    /// and a rule must still strike at the same place.
+    fn is_peer_local(&self) -> bool {
+        let Some(peer) = &self.base.link.peer else {
+            return false;
+        };
+        peer.vector.source == peer.vector.destination || peer.path.is_local()
+    }
+
     /// As [`roce::Qp::receive`], for the first packet alone.
     pub(crate) fn deliver_injecting<'b: 'a>(
         &mut self,
@@ -100,11 +109,13 @@ impl<'a> FinderHost<'_, 'a> {
         packet: &mut Packet<Batch<'b>>,
     ) -> Result<(), Blocked> {
         let headers = packet.headers;
+        let is_to_itself = packet.payload.source() == packet.payload.destination();
+        let has_crossed_network = matches!(packet.payload, Batch::Wire(_));
         let passing = Passing {
             direction: Direction::In,
             headers: &headers,
             len: packet.len,
-            is_loopback: !matches!(packet.payload, Batch::Wire(_)),
+            is_loopback: !has_crossed_network || is_to_itself || self.is_peer_local(),
         };
         let effect = self.judge(&passing);
         self.raise(transport, effect.events);
@@ -155,12 +166,7 @@ impl<'a> FinderHost<'_, 'a> {
         count: u32,
     ) -> Result<(), Unsent> {
         let len = source.payload_len();
-        let is_loopback = self
-            .base
-            .link
-            .peer
-            .as_ref()
-            .is_some_and(|peer| peer.is_loopback);
+        let is_loopback = self.is_peer_local();
         for sent in 0..count {
             let headers = Headers {
                 psn: first.psn.plus(sent),

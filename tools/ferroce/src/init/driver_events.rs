@@ -1,0 +1,55 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Passes on the events that Ferroce's driver sends by generic netlink.
+
+use super::follower::Source;
+use crate::channel::{FromGuest, Sender};
+use crate::event::{DriverEvent, Event};
+use crate::hosts::generic::{self, Family};
+use crate::hosts::netlink::{self, Netlink};
+use anyhow::{Context, Result};
+use rxe_common::event::{Kind, FAMILY, GROUP};
+use std::collections::HashSet;
+use std::os::fd::{AsFd, BorrowedFd};
+
+/// Room for several thousand events, which wait while the caller's streams are blocked.
+const BUFFER_BYTES: usize = 4 << 20;
+
+pub struct DriverEvents {
+    socket: Netlink,
+    to_command: Sender<FromGuest>,
+    /// The injection rules that have fired, as the driver lists them.
+    pub fired_rules: HashSet<String>,
+}
+
+impl DriverEvents {
+    pub fn open(to_command: &Sender<FromGuest>) -> Result<Self> {
+        let family = Family::open(FAMILY.to_str()?)?;
+        let group = family.group(GROUP.to_str()?).context("it has no group")?;
+        family.socket.join(group, BUFFER_BYTES)?;
+        Ok(Self {
+            socket: family.socket,
+            to_command: to_command.clone(),
+            fired_rules: HashSet::new(),
+        })
+    }
+}
+
+impl Source for DriverEvents {
+    fn files(&self) -> Vec<BorrowedFd<'_>> {
+        vec![self.socket.as_fd()]
+    }
+
+    fn catch_up(&mut self) -> Result<()> {
+        while let Some(message) = self.socket.next_notification()? {
+            for attribute in netlink::attributes(generic::attributes_of(&message)) {
+                let event = DriverEvent::try_from(attribute.value.to_vec())?;
+                if let Kind::Injected { rule } = event.decode().kind {
+                    self.fired_rules.insert(rule.to_string());
+                }
+                self.to_command.send_event(Event::Driver(event))?;
+            }
+        }
+        Ok(())
+    }
+}
