@@ -2,13 +2,14 @@
 
 //! The word that says who owns a QP, in every interleaving and under a weak memory model.
 //!
-//! Each twin is the driver's own file with some orderings made relaxed, and must fail.
+//! A "twin" is the driver's own file with some orderings made relaxed. Each twin must fail, which
+//! shows that the model would notice a missing barrier.
 
 #![allow(clippy::duplicate_mod, reason = "each twin is the same file")]
 
 use loom::sync::atomic::{AtomicU32, Ordering};
 
-/// `kernel::sync::atomic::Atomic`, over loom's. Its `Full` is at least `AcqRel`.
+/// Stands in for `kernel::sync::atomic::Atomic`, whose ordering `Full` is at least `AcqRel`.
 struct Atomic<T>(AtomicU32, std::marker::PhantomData<T>);
 
 impl Atomic<u32> {
@@ -90,8 +91,8 @@ fn a_verb_gets_its_turn_and_inherits_signals() {
 
 #[test]
 fn a_sleeping_waiter_holds_nobody_up_unless_it_keeps_its_reservation() {
-    real::sleeping_waiter(false);
-    real::sleeping_waiter(true);
+    real::waiter_that_gives_up_its_reservation();
+    real::waiter_that_keeps_its_reservation();
 }
 
 #[test]

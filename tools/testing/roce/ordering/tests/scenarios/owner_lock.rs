@@ -10,12 +10,13 @@ struct Qp {
     word: Word,
     /// Work that anybody may add before signalling, as to a ring or an inbox.
     posted: AtomicU32,
-    /// The owner's alone: loom reports any access that is not ordered after the last.
+    /// Only the owner touches this. loom reports any access that is not ordered after the last one.
     done: Cell<u32>,
     waiter: Notify,
 }
 
 impl Qp {
+    /// Adds work, and runs the QP unless somebody else owns it.
     fn post(&self) {
         self.posted.fetch_add(1, Real::Relaxed);
         if self.word.signal_or_lock(1) {
@@ -23,6 +24,7 @@ impl Qp {
         }
     }
 
+    /// Does all posted work as the owner, and unlocks.
     fn run(&self) {
         loop {
             self.word.take_signals();
@@ -35,7 +37,8 @@ impl Qp {
         }
     }
 
-    /// A spin that runs out is one in which the owner was not scheduled.
+    /// Waits for the lock, as a verb does. The driver spins before it sleeps, which is left out
+    /// here: a spin that fails is the same as one during which the owner did not run.
     fn control(&self, reservation: Reservation) {
         self.word.reserve();
         while !self.word.lock_or_sleep(reservation) {
@@ -46,7 +49,7 @@ impl Qp {
         }
         self.done.set(self.done.get());
         if let Unlock::SignalsPending = self.word.unlock(OnSignals::StayLocked) {
-            // The driver leaves those to a worker.
+            // The driver leaves pending signals to a worker, which these lines stand in for.
             self.word.unlock(OnSignals::Leave);
             if self.word.signal_or_lock(1) {
                 self.run();
@@ -75,43 +78,60 @@ fn check(other: fn(&Qp), posts: u32) {
     });
 }
 
+/// Two threads post work at once.
 pub(super) fn signallers() {
     check(Qp::post, 2);
 }
 
+/// One thread posts work while a verb waits for the lock.
 #[allow(dead_code, reason = "a twin need not fail in every scenario")]
 pub(super) fn waiter() {
     check(|qp| qp.control(Reservation::GiveUp), 1);
     check(|qp| qp.control(Reservation::Keep), 1);
 }
 
-/// While the waiter is off its CPU, the lock serves others, unless it was told to keep its place.
+/// A word that has an owner, a waiter that sleeps with `reservation`, and the signal 1.
+fn word_with_sleeping_waiter(reservation: Reservation) -> Word {
+    let word = Word::new();
+    assert!(word.signal_or_lock(0));
+    word.reserve();
+    assert!(!word.lock_or_sleep(reservation));
+    assert!(!word.is_woken());
+    assert!(!word.signal_or_lock(1));
+    word
+}
+
+fn assert_unlock_wakes_waiter(word: &Word) {
+    let unlock = word.unlock(OnSignals::StayLocked);
+    assert!(matches!(unlock, Unlock::WakeWaiter));
+    assert!(word.is_woken());
+}
+
+/// While such a waiter is off its CPU, the owner handles signals and others may take the lock.
 #[allow(dead_code, reason = "it does not depend on orderings")]
-pub(super) fn sleeping_waiter(keep: bool) {
-    let reservation = if keep {
-        Reservation::Keep
-    } else {
-        Reservation::GiveUp
-    };
-    loom::model(move || {
-        let word = Word::new();
-        assert!(word.signal_or_lock(0));
+pub(super) fn waiter_that_gives_up_its_reservation() {
+    loom::model(|| {
+        let word = word_with_sleeping_waiter(Reservation::GiveUp);
+        let unlock = word.unlock(OnSignals::StayLocked);
+        assert!(matches!(unlock, Unlock::SignalsPending));
+        assert_eq!(word.take_signals(), 1);
+        assert_unlock_wakes_waiter(&word);
+        assert!(word.signal_or_lock(2));
         word.reserve();
-        assert!(!word.lock_or_sleep(reservation) && !word.is_woken());
-        assert!(!word.signal_or_lock(1));
-        if !keep {
-            assert!(matches!(
-                word.unlock(OnSignals::StayLocked),
-                Unlock::SignalsPending
-            ));
-            assert_eq!(word.take_signals(), 1);
-        }
-        assert!(
-            matches!(word.unlock(OnSignals::StayLocked), Unlock::WakeWaiter) && word.is_woken()
-        );
-        assert_eq!(word.signal_or_lock(2), !keep);
+        assert!(!word.lock_or_sleep(Reservation::GiveUp));
+        assert_eq!(word.signals(), 2);
+    });
+}
+
+/// Nobody takes the lock before such a waiter, which inherits all signals.
+#[allow(dead_code, reason = "it does not depend on orderings")]
+pub(super) fn waiter_that_keeps_its_reservation() {
+    loom::model(|| {
+        let word = word_with_sleeping_waiter(Reservation::Keep);
+        assert_unlock_wakes_waiter(&word);
+        assert!(!word.signal_or_lock(2));
         word.reserve();
-        assert_eq!(word.lock_or_sleep(reservation), keep);
-        assert_eq!(word.signals(), if keep { 3 } else { 2 });
+        assert!(word.lock_or_sleep(Reservation::Keep));
+        assert_eq!(word.signals(), 1 | 2);
     });
 }
