@@ -8,6 +8,7 @@ mod deaths;
 mod driver_events;
 mod follower;
 mod hang;
+mod library;
 mod mounts;
 mod network;
 mod observers;
@@ -94,6 +95,7 @@ fn work(
     mounts::set_up(job, &hosts).context("cannot set up the guest's files")?;
     let mut observers = None;
     if let Some(rdma) = &job.rdma {
+        library::install(&rdma.library).context("cannot install libferroce.so")?;
         network::build(&hosts, rdma)?;
         observers = Some(Observers::start(rdma, &hosts, to_command)?);
         if rdma.driver == Driver::Ferroce {

@@ -24,6 +24,7 @@ pub struct Job {
 pub struct Rdma {
     pub driver: Driver,
     pub module: OsString,
+    pub library: Library,
     pub hosts: u8,
     pub mtu: u16,
     pub impairments: Impairments,
@@ -41,6 +42,15 @@ pub enum Driver {
     #[default]
     Ferroce,
     C,
+}
+
+/// `libferroce.so`, which wraps the rxe provider in the guest's programs.
+#[derive(Serialize, Deserialize)]
+pub struct Library {
+    /// The file itself, since the guest may hide the folder that it is installed in.
+    pub contents: Vec<u8>,
+    /// The files that make libibverbs load the provider.
+    pub provider_configs: Vec<OsString>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -2,6 +2,7 @@
 
 //! rdma-core's rxe provider, through which programs reach either driver.
 
+use std::collections::BTreeSet;
 use std::env;
 use std::path::PathBuf;
 
@@ -14,8 +15,27 @@ pub const CURE: &str =
 const CONFIG: &str = "etc/libibverbs.d/rxe.driver";
 
 pub fn is_installed() -> bool {
-    let is_named = ["RDMAV_DRIVERS", "IBV_DRIVERS"].map(env::var_os) != [None, None];
-    let mut prefixes = vec![PathBuf::from("/"), "/usr/local".into()];
+    let is_named = env::var_os("RDMAV_DRIVERS").is_some() || env::var_os("IBV_DRIVERS").is_some();
+    is_named || !configs().is_empty()
+}
+
+/// The [`CONFIG`] of each rdma-core that a program is likely to use, with links resolved.
+pub fn configs() -> BTreeSet<PathBuf> {
+    let mut prefixes = vec![PathBuf::from("/"), PathBuf::from("/usr/local")];
     prefixes.extend(env::var_os("CONDA_PREFIX").map(PathBuf::from));
-    is_named || prefixes.iter().any(|prefix| prefix.join(CONFIG).exists())
+    // An rdma-core of the user's own is in PREFIX/lib, or in PREFIX/lib/ARCHITECTURE.
+    for folder in library_path() {
+        prefixes.push(folder.join(".."));
+        prefixes.push(folder.join("../.."));
+    }
+    let files = prefixes.iter().map(|prefix| prefix.join(CONFIG));
+    files.filter_map(|file| file.canonicalize().ok()).collect()
+}
+
+/// The folders in which the dynamic linker looks first.
+pub fn library_path() -> Vec<PathBuf> {
+    match env::var_os("LD_LIBRARY_PATH") {
+        Some(path) => env::split_paths(&path).collect(),
+        None => Vec::new(),
+    }
 }

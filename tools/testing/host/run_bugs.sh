@@ -115,7 +115,7 @@ examples() {
 refusals() {
 	mkdir -p alone/{bin,lib/ferroce}
 	cp -r "$UNPACKED/bin" alone
-	cp -r "$UNPACKED/lib/ferroce/modules" alone/lib/ferroce
+	cp -r "$UNPACKED"/lib/ferroce/{modules,libferroce.so} alone/lib/ferroce
 	says 125 'vmlinux is missing' alone/bin/ferroce run --strict --fault 'a drop' true
 	says 125 "--fault 'a send status=OOPS': 'OOPS' is not an error status: .*REM_ACCESS_ERR" \
 		alone/bin/ferroce run --fault 'a send status=OOPS' true

@@ -149,8 +149,9 @@ fn name_hosts(hosts: &[Host]) -> Result<()> {
 }
 
 /// Shows `text` in a file's place.
-fn cover(path: &str, text: &str) -> Result<()> {
-    let ours = Path::new(OURS).join(path.replace('/', "_"));
+pub fn cover(path: impl AsRef<Path>, text: &str) -> Result<()> {
+    let path = path.as_ref();
+    let ours = Path::new(OURS).join(path.to_string_lossy().replace('/', "_"));
     fs::write(&ours, text)?;
     Ok(mount::mount_bind(ours, path)?)
 }

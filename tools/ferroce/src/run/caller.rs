@@ -63,6 +63,7 @@ fn rdma(options: &Guest, criteria: &Criteria) -> Result<Rdma> {
     Ok(Rdma {
         driver: options.driver,
         module: kernel::module(options.driver)?.into(),
+        library: kernel::library()?,
         hosts: network.hosts,
         mtu: network.mtu,
         impairments: network.impairments(),

@@ -4,15 +4,16 @@
 
 use super::log::Log;
 use crate::channel::{Channel, FromGuest, ToGuest};
-use crate::job::Driver;
+use crate::job::{Driver, Library};
 use crate::options::Guest;
+use crate::provider;
 use anyhow::{bail, ensure, Context, Result};
 use nix::sys::signal::{SigSet, SIGTERM};
 use rustix::fs::Mode;
 use rustix::io::{fcntl_setfd, retry_on_intr, FdFlags};
 use rustix::pipe::{pipe_with, PipeFlags};
 use rustix::process::{self, Pid, Resource, Rlimit, Signal, WaitId, WaitIdOptions, WaitOptions};
-use std::fs::File;
+use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
@@ -70,6 +71,14 @@ pub fn module(driver: Driver) -> Result<PathBuf> {
     installed(match driver {
         Driver::Ferroce => "modules/ferroce/rdma_rxe.ko",
         Driver::C => "modules/c/rdma_rxe.ko",
+    })
+}
+
+pub fn library() -> Result<Library> {
+    let path = installed("libferroce.so")?;
+    Ok(Library {
+        contents: fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?,
+        provider_configs: provider::configs().into_iter().map(Into::into).collect(),
     })
 }
 

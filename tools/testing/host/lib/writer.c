@@ -12,55 +12,14 @@
  *   hang   it SENDs, and posts no receive
  *   event  it first waits for an asynchronous event, and prints that
  */
-#include <err.h>
 #include <infiniband/verbs.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#define ACCESS (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE)
-#define DEPTH 15
+#include "local_qp.h"
 
 static char buffer[64];
-
-static void check(int failed, const char *what)
-{
-	if (failed)
-		err(2, "%s", what);
-}
-
-static struct ibv_qp *create_qp(struct ibv_pd *pd, struct ibv_cq *cq)
-{
-	struct ibv_qp_init_attr init = {
-		.send_cq = cq, .recv_cq = cq, .cap = { DEPTH, DEPTH, 1, 1 }, .qp_type = IBV_QPT_RC,
-	};
-	struct ibv_qp *qp = ibv_create_qp(pd, &init);
-
-	check(!qp, "create_qp");
-	return qp;
-}
-
-static void connect_qp(struct ibv_qp *qp, const struct ibv_qp *peer)
-{
-	struct ibv_qp_attr attr = {
-		.dest_qp_num = peer->qp_num,
-		.port_num = 1, .qp_access_flags = ACCESS, .path_mtu = IBV_MTU_1024,
-		.ah_attr = { .grh = { .sgid_index = 1, .hop_limit = 1 }, .is_global = 1,
-			     .port_num = 1 },
-		.min_rnr_timer = 20, .timeout = 18, .retry_cnt = 7, .rnr_retry = 7,
-	};
-	const int masks[] = {
-		[IBV_QPS_INIT] = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS,
-		[IBV_QPS_RTR] = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-				IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
-		[IBV_QPS_RTS] = IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
-				IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC,
-	};
-
-	check(ibv_query_gid(qp->context, 1, 1, &attr.ah_attr.grh.dgid), "query_gid");
-	for (attr.qp_state = IBV_QPS_INIT; attr.qp_state <= IBV_QPS_RTS; attr.qp_state++)
-		check(ibv_modify_qp(qp, &attr, IBV_QP_STATE | masks[attr.qp_state]), "modify_qp");
-}
 
 static void write_once(struct ibv_qp *qp, struct ibv_mr *mr, const char *mistake, int id)
 {
