@@ -4,25 +4,29 @@
 //! and sends no packet.
 
 mod access;
+mod connectx;
 mod device;
 mod driver;
 mod finding;
 mod firewall;
+mod rdma_core;
+mod ruleset;
 mod system;
 mod udp_port;
 
 use anyhow::Result;
 use device::Device;
 use driver::Driver;
-use finding::{Finding, Level};
+use finding::Level;
 use std::io::{self, Write};
 
 pub fn run() -> Result<u8> {
     let devices = Device::all();
     let loaded = Driver::loaded();
+
     let mut findings = vec![
         driver::check(loaded, devices.first()),
-        access::provider(),
+        rdma_core::check(),
         access::memlock(),
     ];
     if devices.is_empty() {
@@ -34,9 +38,16 @@ pub fn run() -> Result<u8> {
         findings.push(access::verbs(&device.name));
         findings.extend(device.check(loaded));
     }
-    findings.extend([udp_port::check(&devices, loaded), firewall::check()]);
+    findings.push(udp_port::check(&devices, loaded));
+    findings.extend(connectx::check());
+    findings.push(firewall::check());
 
-    let text: String = findings.iter().map(Finding::to_string).collect();
-    io::stdout().write_all(text.as_bytes())?;
-    Ok(findings.iter().any(|it| it.level == Level::Problem).into())
+    let mut status = 0;
+    for finding in findings {
+        write!(io::stdout(), "{finding}")?;
+        if finding.level == Level::Problem {
+            status = 1;
+        }
+    }
+    Ok(status)
 }

@@ -20,131 +20,183 @@ pub struct Device {
     pub netdev: Option<String>,
 }
 
+struct Gid {
+    index: usize,
+    address: IpAddr,
+}
+
+impl Gid {
+    fn is_link_local(&self) -> bool {
+        matches!(self.address, IpAddr::V6(address) if address.is_unicast_link_local())
+    }
+}
+
 impl Device {
     pub fn all() -> Vec<Self> {
-        let of = |folder: PathBuf| {
-            // Only the software drivers have a parent, and siw's devices are RNICs.
-            let kind = system::read(folder.join("node_type"))?;
-            if !folder.join("parent").exists() || !kind.ends_with(": CA") {
-                return None;
-            }
-            let name = system::file_name(&folder);
-            let netdev = Devices::open().and_then(|devices| devices.netdev_of(&name));
-            Some(Self {
-                name,
-                folder,
-                netdev: netdev.ok().flatten(),
-            })
-        };
         let folders = system::entries("/sys/class/infiniband");
-        folders.into_iter().filter_map(of).collect()
+        folders.into_iter().filter_map(Self::if_soft_roce).collect()
+    }
+
+    fn if_soft_roce(folder: PathBuf) -> Option<Self> {
+        // Only the devices of rxe and siw have a file "parent", and siw's are of the type RNIC.
+        let node_type = system::read(folder.join("node_type"))?;
+        if !folder.join("parent").exists() || !node_type.ends_with(": CA") {
+            return None;
+        }
+        let name = system::file_name(&folder);
+        let netdev = Devices::open().and_then(|devices| devices.netdev_of(&name));
+        Some(Self {
+            name,
+            folder,
+            netdev: netdev.unwrap_or(None),
+        })
     }
 
     pub fn read(&self, file: &str) -> Option<String> {
         system::read(self.folder.join(file))
     }
 
-    fn ok(&self, text: String) -> Finding {
-        Finding::ok(format!("{}: {text}", self.name))
-    }
-
-    fn finding(&self, level: Level, text: String, cure: impl Into<String>) -> Finding {
-        Finding::new(level, format!("{}: {text}", self.name), cure)
-    }
-
     pub fn check(&self, driver: Option<Driver>) -> Vec<Finding> {
-        let get = |netdev| Some((netdev, Links::open().ok()?.get(netdev).ok()?));
-        let Some((netdev, link)) = self.netdev.as_deref().and_then(get) else {
-            let text = "its netdev is not in this network namespace".into();
-            return vec![self.finding(Level::Unknown, text, "run 'ferroce doctor' there")];
+        let (Some(netdev), Some(link)) = (&self.netdev, self.link()) else {
+            return vec![Finding::unknown(
+                format!("{}: its netdev is not in this network namespace", self.name),
+                "run 'ferroce doctor' there",
+            )];
         };
-        let state = self.state(netdev, &link);
-        // A netdev that is down has lost its GIDs.
-        let gids = (state.level == Level::Ok).then(|| self.gids(netdev));
-        let findings = [state].into_iter().chain(self.mtu(netdev, &link, driver));
-        findings.chain(gids.into_iter().flatten()).collect()
+        let state = self.check_state(netdev, &link);
+        let is_active = state.level == Level::Ok;
+
+        let mut findings = vec![state];
+        findings.extend(self.check_mtu(netdev, &link, driver));
+        // A netdev that is down has lost its GIDs, which is no second problem.
+        if is_active {
+            findings.extend(self.check_gids(netdev));
+        }
+        findings
     }
 
-    fn state(&self, netdev: &str, link: &LinkMessage) -> Finding {
-        let is_active = (self.read("ports/1/state")).is_some_and(|it| it.ends_with(": ACTIVE"));
-        let (cause, cure) = if !link.header.flags.contains(LinkFlags::Up) {
-            ("is down", format!("sudo ip link set {} up", quoted(netdev)))
-        } else if !link.header.flags.contains(LinkFlags::LowerUp) {
-            let cure = "check its cable, or bring up its other end";
-            ("has no carrier", cure.into())
-        } else if !is_active {
-            let cure = "if a fault rule has done it: echo clear | sudo tee \
-                        /sys/kernel/debug/rdma_rxe/faults";
-            ("is up", cure.into())
-        } else {
-            return self.ok(format!("its link on {netdev} is active"));
-        };
-        let text = format!("its link is down, and {netdev} {cause}");
-        self.finding(Level::Problem, text, cure)
+    fn link(&self) -> Option<LinkMessage> {
+        let netdev = self.netdev.as_deref()?;
+        Links::open().ok()?.get(netdev).ok()
     }
 
-    fn mtu(&self, netdev: &str, link: &LinkMessage, driver: Option<Driver>) -> Option<Finding> {
-        let ethernet = link.attributes.iter().find_map(|it| match it {
-            LinkAttribute::Mtu(mtu) => Some(*mtu),
-            _ => None,
-        })?;
-        let headers = if driver == Some(Driver::C) { 80 } else { 84 };
-        let mtu = 1 << ethernet.saturating_sub(headers).clamp(256, 4096).ilog2();
-        let text = format!("its MTU is {mtu}, since that of {netdev} is {ethernet}");
-        Some(match mtu {
-            USUAL_MTU.. => self.ok(text),
-            _ => self.finding(
-                Level::Warning,
-                format!("{text}, and many programs take {USUAL_MTU} for granted"),
-                format!("sudo ip link set {} mtu 1500", quoted(netdev)),
-            ),
-        })
+    fn check_state(&self, netdev: &str, link: &LinkMessage) -> Finding {
+        let name = &self.name;
+        if !link.header.flags.contains(LinkFlags::Up) {
+            return Finding::problem(
+                format!("{name}: its link is down, and {netdev} is down"),
+                format!("sudo ip link set {} up", quoted(netdev)),
+            );
+        }
+        if !link.header.flags.contains(LinkFlags::LowerUp) {
+            return Finding::problem(
+                format!("{name}: its link is down, and {netdev} has no carrier"),
+                "check its cable, or bring up its other end",
+            );
+        }
+        let port_state = self.read("ports/1/state").unwrap_or_default();
+        if !port_state.ends_with(": ACTIVE") {
+            return Finding::problem(
+                format!("{name}: its link is down, and {netdev} is up"),
+                "if a fault rule has done it: echo clear | sudo tee \
+                 /sys/kernel/debug/rdma_rxe/faults",
+            );
+        }
+        Finding::ok(format!("{name}: its link on {netdev} is active"))
     }
 
-    /// The GIDs that are addresses of this namespace, by index.
-    fn usable_gids(&self) -> Vec<(usize, IpAddr)> {
-        let addresses = system::addresses();
-        let files = (0..).map(|index| self.folder.join(format!("ports/1/gids/{index}")));
-        let gids = files.take_while(|file| file.exists()).enumerate();
-        let usable = gids.filter_map(|(index, file)| {
-            let gid = system::read(file)?.parse::<Ipv6Addr>().ok()?.to_canonical();
-            (addresses.iter().any(|(address, _)| *address == gid)).then_some((index, gid))
-        });
-        usable.collect()
+    fn check_mtu(
+        &self,
+        netdev: &str,
+        link: &LinkMessage,
+        driver: Option<Driver>,
+    ) -> Option<Finding> {
+        let name = &self.name;
+        let ethernet_mtu = mtu_of(link)?;
+        let mtu = rdma_mtu(ethernet_mtu, driver);
+        let text = format!("{name}: its MTU is {mtu}, since that of {netdev} is {ethernet_mtu}");
+        if mtu >= USUAL_MTU {
+            return Some(Finding::ok(text));
+        }
+        Some(Finding::warning(
+            format!("{text}, and many programs take {USUAL_MTU} for granted"),
+            format!("sudo ip link set {} mtu 1500", quoted(netdev)),
+        ))
     }
 
-    fn gids(&self, netdev: &str) -> Vec<Finding> {
+    fn check_gids(&self, netdev: &str) -> Vec<Finding> {
+        let name = &self.name;
         let gids = self.usable_gids();
-        let is_routable =
-            |gid: &IpAddr| !matches!(gid, IpAddr::V6(it) if it.is_unicast_link_local());
-        let Some((index, _)) = gids.iter().find(|(_, gid)| is_routable(gid)) else {
-            let (level, has) = match gids.is_empty() {
-                true => (Level::Problem, "no address"),
-                false => (Level::Warning, "only a link-local address"),
-            };
-            let cure = format!("sudo ip address add ADDRESS/PREFIX dev {}", quoted(netdev));
-            return vec![self.finding(level, format!("its GIDs have {has} of {netdev}"), cure)];
+        let add_address = format!("sudo ip address add ADDRESS/PREFIX dev {}", quoted(netdev));
+        if gids.is_empty() {
+            let text = format!("{name}: its GIDs have no address of {netdev}");
+            return vec![Finding::problem(text, add_address)];
+        }
+        let Some(routable) = gids.iter().find(|gid| !gid.is_link_local()) else {
+            let text = format!("{name}: its GIDs have only a link-local address of {netdev}");
+            return vec![Finding::warning(text, add_address)];
         };
-        let list = gids.iter().map(|(index, gid)| format!("{index} is {gid}"));
-        let mut findings = vec![self.ok(format!("GID {}", Vec::from_iter(list).join(", ")))];
-        if gids[0].0 != 0 {
-            findings.push(self.finding(
-                Level::Warning,
-                format!("GID 0, the default of many programs, is no address of {netdev}"),
+
+        let mut list = Vec::new();
+        for gid in &gids {
+            list.push(format!("{} is {}", gid.index, gid.address));
+        }
+        let mut findings = vec![Finding::ok(format!("{name}: GID {}", list.join(", ")))];
+        if gids[0].index != 0 {
+            let index = routable.index;
+            findings.push(Finding::warning(
+                format!("{name}: GID 0, the default of many programs, is no address of {netdev}"),
                 format!("choose another: -x {index} for perftest, -g {index} for ibv_rc_pingpong"),
             ));
         }
         findings
     }
+
+    /// The GIDs that are addresses of this namespace, in the order of their indexes.
+    fn usable_gids(&self) -> Vec<Gid> {
+        let local = system::addresses();
+        let mut gids = Vec::new();
+        for index in 0.. {
+            let file = format!("ports/1/gids/{index}");
+            if !self.folder.join(&file).exists() {
+                break;
+            }
+            let Ok(gid) = self.read(&file).unwrap_or_default().parse::<Ipv6Addr>() else {
+                continue;
+            };
+            let address = gid.to_canonical();
+            if local.iter().any(|local| local.ip == address) {
+                gids.push(Gid { index, address });
+            }
+        }
+        gids
+    }
 }
 
-/// For a machine without a device.
+fn mtu_of(link: &LinkMessage) -> Option<u32> {
+    for attribute in &link.attributes {
+        if let LinkAttribute::Mtu(mtu) = attribute {
+            return Some(*mtu);
+        }
+    }
+    None
+}
+
+/// The largest of 256, 512 and so on to 4096 that leaves room for the headers.
+fn rdma_mtu(ethernet_mtu: u32, driver: Option<Driver>) -> u32 {
+    let headers = if driver == Some(Driver::C) { 80 } else { 84 };
+    let payload = ethernet_mtu.saturating_sub(headers).clamp(256, 4096);
+    1 << payload.ilog2()
+}
+
+/// The finding for a machine without a device.
 pub fn none() -> Finding {
-    let mut addresses = system::addresses().into_iter();
-    let netdev = addresses.find(|(address, _)| !address.is_loopback());
-    let netdev = netdev.map_or("NETDEV".into(), |(_, netdev)| quoted(&netdev));
-    Finding::new(
-        Level::Problem,
+    let addresses = system::addresses();
+    let netdev = match addresses.iter().find(|address| !address.ip.is_loopback()) {
+        Some(address) => quoted(&address.netdev),
+        None => "NETDEV".into(),
+    };
+    Finding::problem(
         "devices: there is no Soft-RoCE device",
         format!("sudo rdma link add rxe0 type rxe netdev {netdev}"),
     )

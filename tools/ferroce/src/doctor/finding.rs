@@ -14,6 +14,17 @@ pub enum Level {
     Problem,
 }
 
+impl Level {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Ok => "ok",
+            Self::Unknown => "unknown",
+            Self::Warning => "warning",
+            Self::Problem => "problem",
+        }
+    }
+}
+
 pub struct Finding {
     pub level: Level,
     text: String,
@@ -29,28 +40,43 @@ impl Finding {
         }
     }
 
-    pub fn new(level: Level, text: impl Into<String>, cure: impl Into<String>) -> Self {
+    pub fn unknown(text: impl Into<String>, cure: impl Into<String>) -> Self {
+        Self::with_cure(Level::Unknown, text.into(), cure.into())
+    }
+
+    pub fn warning(text: impl Into<String>, cure: impl Into<String>) -> Self {
+        Self::with_cure(Level::Warning, text.into(), cure.into())
+    }
+
+    pub fn problem(text: impl Into<String>, cure: impl Into<String>) -> Self {
+        Self::with_cure(Level::Problem, text.into(), cure.into())
+    }
+
+    fn with_cure(level: Level, text: String, cure: String) -> Self {
         Self {
             level,
-            text: text.into(),
-            cure: Some(cure.into()),
+            text,
+            cure: Some(cure),
         }
     }
 }
 
 impl Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let level = format!("{:?}", self.level).to_lowercase();
-        writeln!(f, "{level:8} {}", self.text)?;
-        (self.cure.iter()).try_for_each(|cure| writeln!(f, "{:8} Cure: {cure}", ""))
+        writeln!(f, "{:8} {}", self.level.name(), self.text)?;
+        if let Some(cure) = &self.cure {
+            writeln!(f, "{:8} Cure: {cure}", "")?;
+        }
+        Ok(())
     }
 }
 
-/// A name as one word of a cure, which people paste into a shell.
+/// Makes a name one word of a cure, which people paste into a shell.
 pub fn quoted(name: &str) -> String {
-    let is_plain = |c: char| c.is_ascii_alphanumeric() || "_-./".contains(c);
-    match name.chars().all(is_plain) {
-        true => name.into(),
-        false => format!("'{}'", name.replace('\'', r"'\''")),
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "_-./:".contains(c);
+    if name.chars().all(is_plain) {
+        name.into()
+    } else {
+        format!("'{}'", name.replace('\'', r"'\''"))
     }
 }

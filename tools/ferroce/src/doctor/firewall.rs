@@ -4,147 +4,140 @@
 //!
 //! Rules are read, not evaluated, so this only ever warns.
 
-use super::finding::{quoted, Finding, Level};
+use super::finding::{quoted, Finding};
+use super::ruleset::{Chain, Rule, Ruleset, Verdict};
 use super::system;
 use super::udp_port::PORT;
 use std::io::ErrorKind;
 
-struct Chain<'a> {
-    family: &'a str,
-    table: &'a str,
-    name: &'a str,
-    lines: Vec<Vec<&'a str>>,
-}
-
-fn chains(ruleset: &str) -> Vec<Chain<'_>> {
-    let (mut chains, mut place) = (Vec::new(), ("", ""));
-    for line in ruleset.lines() {
-        let words = line.split([' ', '\t', ';', ',']);
-        let words = Vec::from_iter(words.filter(|word| !word.is_empty()));
-        match words[..] {
-            ["table", family, table, "{", ..] => place = (family, table),
-            ["chain", name, "{", ..] => chains.push(Chain {
-                family: place.0,
-                table: place.1,
-                name,
-                lines: Vec::new(),
-            }),
-            _ => (chains.last_mut().into_iter()).for_each(|it| it.lines.push(words.clone())),
-        }
-    }
-    chains.retain(|chain| ["ip", "ip6", "inet"].contains(&chain.family));
-    chains
-}
-
-impl Chain<'_> {
-    /// Whether the first rule that names the port accepts.
-    fn verdict(&self) -> Option<bool> {
-        let port = PORT.to_string();
-        let names_it = |line: &&Vec<&str>| line.contains(&&*port) && !line.contains(&"tcp");
-        let mut words = self.lines.iter().filter(names_it).flatten();
-        let verdict = words.find(|word| ["accept", "drop", "reject"].contains(word))?;
-        Some(*verdict == "accept")
-    }
-
-    fn drops_by_default(&self) -> bool {
-        let is_hook =
-            |line: &Vec<&str>| matches!(line[..], ["type", _, "hook", "input" | "output", ..]);
-        let drops = |line: &Vec<&str>| {
-            matches!(
-                line[..],
-                ["type", .., "policy", "drop"]
-                    | ["drop" | "reject", ..]
-                    | ["counter", "packets", _, "bytes", _, "drop" | "reject", ..]
-            )
-        };
-        self.lines.iter().any(is_hook) && self.lines.iter().any(drops)
-    }
-}
-
-/// The first chain that drops the port, as nft names it.
-fn obstacle(ruleset: &str) -> Option<String> {
-    let chains = chains(ruleset);
-    // A front end puts its users' rules in chains of their own.
-    let is_accepted = |chain: &Chain| {
-        let is_beside = |it: &&Chain| (it.family, it.table) == (chain.family, chain.table);
-        (chains.iter().filter(is_beside)).any(|it| it.verdict() == Some(true))
-    };
-    let chain = chains.iter().find(|chain| {
-        chain.verdict() == Some(false) || (chain.drops_by_default() && !is_accepted(chain))
-    })?;
-    Some(
-        [chain.family, chain.table, chain.name]
-            .map(quoted)
-            .join(" "),
-    )
-}
-
 pub fn check() -> Finding {
-    let unknown = |why: &str, cure| Finding::new(Level::Unknown, format!("firewall: {why}"), cure);
-    let ruleset = match system::output("nft", &["list", "ruleset"]) {
+    let json = match system::output("nft", &["-j", "list", "ruleset"]) {
         Ok(output) if output.status.success() => output.stdout,
         Err(error) if error.kind() == ErrorKind::NotFound => {
-            return unknown("nft is not here to list its rules", "install nftables");
+            let text = "firewall: nft is not here to list its rules";
+            return Finding::unknown(text, "install nftables");
         }
         _ => {
-            return unknown(
-                "nft cannot list its rules",
-                "run 'ferroce doctor' as root too",
-            )
+            let text = "firewall: nft cannot list its rules";
+            return Finding::unknown(text, "run 'ferroce doctor' as root too");
         }
     };
-    match obstacle(&String::from_utf8_lossy(&ruleset)) {
-        None => Finding::ok(format!("firewall: nothing in nftables seems to drop UDP port {PORT}")),
-        Some(chain) => Finding::new(
-            Level::Warning,
-            format!("firewall: the chain {chain} seems to drop UDP port {PORT}"),
-            format!("sudo nft insert rule {chain} udp dport {PORT} accept  # or allow {PORT}/udp in ufw or firewalld"),
+    match Ruleset::parse(&json) {
+        Ok(ruleset) => judge(&ruleset),
+        Err(error) => Finding::unknown(
+            format!("firewall: nft's list of rules cannot be read: {error}"),
+            format!("look for UDP port {PORT} in 'sudo nft list ruleset'"),
         ),
     }
 }
 
+fn judge(ruleset: &Ruleset) -> Finding {
+    let mut doubt = None;
+    for chain in &ruleset.chains {
+        if !matches!(chain.table.family.as_str(), "ip" | "ip6" | "inet") {
+            continue;
+        }
+        if verdict_for_port(ruleset, chain) == Some(Verdict::Drop) {
+            return drops_port(chain);
+        }
+        if !drops_by_default(ruleset, chain) || table_accepts_port(ruleset, chain) {
+            continue;
+        }
+        if !table_may_accept_port(ruleset, chain) {
+            return drops_port(chain);
+        }
+        doubt = Some(may_drop_port(chain));
+    }
+    let text = format!("firewall: nothing in nftables seems to drop UDP port {PORT}");
+    doubt.unwrap_or(Finding::ok(text))
+}
+
+/// That of the first rule that names the port.
+fn verdict_for_port(ruleset: &Ruleset, chain: &Chain) -> Option<Verdict> {
+    let mut rules = ruleset.rules_of(chain);
+    rules.find_map(|rule| ruleset.verdict_for_port(rule, PORT))
+}
+
+fn drops_by_default(ruleset: &Ruleset, chain: &Chain) -> bool {
+    if !matches!(chain.hook.as_deref(), Some("input" | "output")) {
+        return false;
+    }
+    let drops_all = |rule: &Rule| rule.is_unconditional() && rule.verdict() == Some(Verdict::Drop);
+    chain.policy.as_deref() == Some("drop") || ruleset.rules_of(chain).any(drops_all)
+}
+
+/// ufw and firewalld put their users' rules in other chains than the one that drops.
+fn chains_beside<'a>(ruleset: &'a Ruleset, chain: &'a Chain) -> impl Iterator<Item = &'a Chain> {
+    let is_beside = |other: &&Chain| other.table == chain.table;
+    ruleset.chains.iter().filter(is_beside)
+}
+
+fn table_accepts_port(ruleset: &Ruleset, chain: &Chain) -> bool {
+    let accepts = |chain| verdict_for_port(ruleset, chain) == Some(Verdict::Accept);
+    chains_beside(ruleset, chain).any(accepts)
+}
+
+fn table_may_accept_port(ruleset: &Ruleset, chain: &Chain) -> bool {
+    let mut rules = chains_beside(ruleset, chain).flat_map(|chain| ruleset.rules_of(chain));
+    rules.any(|rule| rule.hides_ports() && rule.verdict() == Some(Verdict::Accept))
+}
+
+fn drops_port(chain: &Chain) -> Finding {
+    let chain = full_name(chain);
+    Finding::warning(
+        format!("firewall: the chain {chain} seems to drop UDP port {PORT}"),
+        format!(
+            "sudo nft insert rule {chain} udp dport {PORT} accept  # or allow {PORT}/udp in ufw or \
+             firewalld"
+        ),
+    )
+}
+
+fn may_drop_port(chain: &Chain) -> Finding {
+    let chain = full_name(chain);
+    Finding::unknown(
+        format!("firewall: the chain {chain} drops all but some ports, which only iptables shows"),
+        format!("see that 'sudo iptables -S' accepts UDP port {PORT}, or allow {PORT}/udp in ufw"),
+    )
+}
+
+/// As nft's commands take it.
+fn full_name(chain: &Chain) -> String {
+    let family = &chain.table.family;
+    let table = quoted(&chain.table.name);
+    format!("{family} {table} {}", quoted(&chain.name))
+}
+
 #[cfg(test)]
 mod tests {
+    use super::super::finding::Level;
     use super::*;
+    use serde_json::{json, Value};
 
-    fn drops(hook: &str, policy: &str, rule: &str, user_rule: &str) -> bool {
-        let ruleset = format!(
-            "table inet t {{\n\tchain base {{\n\t\ttype filter hook {hook} priority filter; \
-             policy {policy};\n\t\t{rule}\n\t}}\n\tchain user {{\n\t\t{user_rule}\n\t}}\n}}\n"
-        );
-        obstacle(&ruleset).is_some()
+    /// These are the rules that the guest's kernel cannot load. Its tests have the others.
+    fn level_with(policy: &str, statements: Value) -> Level {
+        let listing = json!({"nftables": [
+            {"metainfo": {"json_schema_version": 1}},
+            {"chain": {"family": "ip", "table": "filter", "name": "INPUT", "hook": "input",
+                       "policy": policy}},
+            {"rule": {"family": "ip", "table": "filter", "chain": "INPUT", "expr": statements}},
+        ]});
+        judge(&Ruleset::parse(listing.to_string().as_bytes()).unwrap()).level
     }
 
     #[test]
-    fn rules_that_name_the_port() {
-        assert!(drops("output", "accept", "udp dport 4791 drop", ""));
-        assert!(drops(
-            "input",
-            "accept",
-            "",
-            "udp dport { 53, 4791 } reject"
-        ));
-        assert!(!drops("input", "accept", "udp dport 47910 drop", ""));
-        assert!(!drops("input", "accept", "tcp dport 4791 drop", ""));
+    fn rejecting_everything() {
+        let reject = json!({"reject": {"type": "icmpx", "expr": "admin-prohibited"}});
+        assert_eq!(level_with("accept", json!([reject])), Level::Warning);
+        let reject = json!({"xt": {"type": "target", "name": "REJECT"}});
+        assert_eq!(level_with("accept", json!([reject])), Level::Warning);
     }
 
     #[test]
-    fn dropping_by_default() {
-        assert!(drops("input", "drop", "", "tcp dport 4791 accept"));
-        assert!(drops(
-            "input",
-            "accept",
-            "reject with icmpx admin-prohibited",
-            ""
-        ));
-        assert!(drops(
-            "input",
-            "accept",
-            "counter packets 1 bytes 2 drop",
-            ""
-        ));
-        assert!(!drops("input", "drop", "", "udp dport 4791 accept"));
-        assert!(!drops("input", "accept", "ct state invalid drop", "drop"));
-        assert!(!drops("forward", "drop", "", ""));
+    fn iptables_accepts_ports_that_nft_does_not_show() {
+        let accept = |name| json!([{"xt": {"type": "match", "name": name}}, {"accept": null}]);
+        assert_eq!(level_with("drop", accept("udp")), Level::Unknown);
+        assert_eq!(level_with("drop", accept("tcp")), Level::Warning);
+        assert_eq!(level_with("accept", accept("udp")), Level::Ok);
     }
 }

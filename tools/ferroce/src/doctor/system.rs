@@ -12,10 +12,12 @@ pub fn read(path: impl AsRef<Path>) -> Option<String> {
     Some(fs::read_to_string(path).ok()?.trim().into())
 }
 
-/// In the order of their names.
+/// What a folder holds, in the order of the names.
 pub fn entries(folder: impl AsRef<Path>) -> Vec<PathBuf> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    let mut paths = Vec::from_iter(entries.map(|entry| entry.path()));
+    let Ok(entries) = fs::read_dir(folder) else {
+        return Vec::new();
+    };
+    let mut paths: Vec<PathBuf> = entries.flatten().map(|entry| entry.path()).collect();
     paths.sort();
     paths
 }
@@ -33,15 +35,26 @@ pub fn output(program: &str, arguments: &[&str]) -> io::Result<Output> {
     command.args(arguments).env("PATH", path).output()
 }
 
-/// This namespace's IP addresses, each with its netdev.
-pub fn addresses() -> Vec<(IpAddr, String)> {
-    let of = |entry: InterfaceAddress| {
-        let address = entry.address?;
-        let ipv4 = address.as_sockaddr_in().map(|it| it.ip().into());
-        let ipv6 = address.as_sockaddr_in6().map(|it| it.ip().into());
-        // An IPv4 address may have a label, as in eth0:1.
-        let netdev = entry.interface_name.split(':').next()?;
-        Some((ipv4.or(ipv6)?, netdev.into()))
+pub struct Address {
+    pub ip: IpAddr,
+    pub netdev: String,
+}
+
+/// This namespace's IP addresses.
+pub fn addresses() -> Vec<Address> {
+    match getifaddrs() {
+        Ok(entries) => entries.filter_map(address_of).collect(),
+        Err(_) => Vec::new(),
+    }
+}
+
+fn address_of(entry: InterfaceAddress) -> Option<Address> {
+    let socket_address = entry.address?;
+    let ip = match socket_address.as_sockaddr_in() {
+        Some(ipv4) => ipv4.ip().into(),
+        None => socket_address.as_sockaddr_in6()?.ip().into(),
     };
-    getifaddrs().into_iter().flatten().filter_map(of).collect()
+    // An IPv4 address may have a label, as in eth0:1.
+    let netdev = entry.interface_name.split(':').next()?.into();
+    Some(Address { ip, netdev })
 }

@@ -76,6 +76,49 @@ no_provider() {
 	said '^problem +provider: .* not installed'
 }
 
+old_provider() {
+	local folder
+
+	two_hosts
+	wait_for is_healthy
+	said "^ok +provider: .* rdma-core $(dpkg-query -Wf '${Version}' libibverbs1 | cut -d. -f1) "
+	folder=$(mktemp -d)
+	touch "$folder"/libibverbs.so.1.14.{54,55}.0
+	ln -s libibverbs.so.1.14.54.0 "$folder/libibverbs.so.1"
+	doctor 0 env LD_LIBRARY_PATH="$folder"
+	said '^warning +provider: .* rdma-core 54 .*ibv_next_poll'
+	ln -sf libibverbs.so.1.14.55.0 "$folder/libibverbs.so.1"
+	is_healthy env LD_LIBRARY_PATH="$folder"
+}
+
+# The guest has no such adapter, so this makes up its part of sysfs.
+# shellcheck disable=SC2016
+connectx() {
+	local sys port function with_adapter
+
+	add_host a
+	sys=$(mktemp -d)
+	port=$sys/class/mlx5_0/ports/1
+	function=$sys/0000:06:00.0
+	with_adapter=(unshare --mount sh -c 'mount --bind "$0" /sys/class/infiniband && "$@"' "$sys/class")
+	mkdir -p "$port/gids" "$function/net/enp6s0"
+	ln -s "$function" "$sys/class/mlx5_0/device"
+	ln -s ../bus/pci "$function/subsystem"
+	ln -s ../bus/pci/drivers/mlx5_core "$function/driver"
+	echo Ethernet >"$port/link_layer"
+	doctor 1 "${with_adapter[@]}"
+	not said mlx5_0 2>/dev/null
+
+	touch "$port/gids/0"
+	doctor 1 "${with_adapter[@]}"
+	said '^warning +UDP port 4791: mlx5_0 has RoCE enabled .* enp6s0$'
+	said 'Cure: .*devlink dev param set pci/0000:06:00.0 name enable_roce value false'
+
+	echo InfiniBand >"$port/link_layer"
+	doctor 1 "${with_adapter[@]}"
+	not said mlx5_0 2>/dev/null
+}
+
 permissions() {
 	two_hosts
 	is_healthy "${AS_USER[@]}"
@@ -148,6 +191,38 @@ firewall() {
 	rping_pair 4 -C 1
 }
 
+# judges LEVEL HOOK POLICY RULE [RULE-OF-ANOTHER-CHAIN]
+judges() {
+	on a nft -f - <<-EOF
+		flush ruleset
+		table inet wall {
+			set ports { type inet_service; elements = { 53, 4791 }; }
+			chain base { type filter hook $2 priority 0; policy $3; $4; }
+			chain user { ${5:-}; }
+		}
+	EOF
+	doctor 1 >/dev/null
+	said "^$1 +firewall" || fail "for: ${*:2}"
+}
+
+firewall_rules() {
+	add_host a
+	judges warning output accept 'udp dport 4791 drop'
+	judges warning input accept '' 'udp dport { 53, 4791 } drop'
+	judges warning input accept 'udp dport @ports drop'
+	judges warning input accept 'udp dport vmap { 53 : accept, 4791 : drop }'
+	judges warning input accept 'udp dport != 53 drop'
+	judges warning input accept 'counter drop'
+	judges warning input drop '' 'tcp dport 4791 accept'
+	judges ok input accept 'udp dport 47910 drop'
+	judges ok input accept 'udp dport != 4791 drop'
+	judges ok input accept 'tcp dport 4791 drop'
+	judges ok input accept 'ip saddr 10.9.9.9 drop' drop
+	judges ok input drop '' 'udp dport 1025-65535 accept'
+	judges ok input drop 'meta l4proto { tcp, udp } th dport 4791 accept'
+	judges ok forward drop ''
+}
+
 other_drivers() {
 	defer eval "select_driver $DRIVER && load_driver"
 	add_host a
@@ -164,10 +239,13 @@ test_case "a healthy machine" healthy
 test_case "no device" no_device
 test_case "a program has the port" port_in_use
 test_case "no provider" no_provider
+test_case "an old provider" old_provider
+test_case "a ConnectX has the port" connectx
 test_case permissions permissions
 test_case "the memlock limit" memlock
 test_case "the link's state" link_state
 test_case "the MTU" mtu
 test_case GIDs gids
 test_case "a firewall" firewall
+test_case "the kinds of a firewall's rules" firewall_rules
 test_case "no driver, and the C driver" other_drivers
