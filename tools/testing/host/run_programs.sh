@@ -25,11 +25,12 @@ all_reduce() {
 	expect_eq "the ranks that finished" "$(grep -c 'of 4: all sums are right' "$SCRATCH/ranks")" 4
 }
 
+# What a host sends to itself has no MAC, and must decode too.
 capture_decodes() {
 	in_tree tshark -r mpi.pcap -Y 'udp.dstport == 4791' -o udp.check_checksum:TRUE -T fields \
 		-e frame.len -e infiniband.bth.opcode -e udp.checksum.status -e eth.src >"$SCRATCH/packets"
 	awk -F '\t' '$1 > 1514 || $2 == "" || $3 == "0" { print "bad:", $0; bad = 1 }
-		{ bytes += $1; senders[$4] }
+		$4 != "00:00:00:00:00:00" { bytes += $1; senders[$4] }
 		END { for (host in senders) hosts++; exit bad || hosts != 4 || bytes < 2000000 }' \
 		"$SCRATCH/packets"
 }
