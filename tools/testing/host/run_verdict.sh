@@ -179,10 +179,10 @@ ferroce: host b: wait_for was still waiting for: is_listening a 7174$" \
 			on b wait_for is_listening a 7174 & ./writer hang 2 1' >/dev/null
 }
 
-# A line in the log is no report, and no name of a program can confuse one.
-ignores_the_log() {
-	says 0 '^$' run_line --strict --root 'echo "<4>rdma_rxe: rxe_a: strict: key-swapped: x[1] QP 1: y" >/dev/kmsg'
-	says 1 'strict: key-swapped: rxe_a: wri]_t:_er\[' run_line --strict 'cp writer "wri] t: er"; ./wri]* lkey 1 1'
+# The driver logs at most 2,000 lines in five seconds, and 2,400 QPs fail here.
+counts_more_than_the_log() {
+	says 0 "ferroce: 1199 more like: $LINE${NL}ferroce: 1199 more like: $LINE$" \
+		run --strict --allow delay ./writer range 1200 1 >/dev/null
 }
 
 notices_no_traffic() {
@@ -239,7 +239,7 @@ test_case "a core file is written as its limit says" writes_core_files
 test_case "a crash with a device open breaks a rule of --strict" crash_is_a_rule
 test_case "a kill for memory is named" names_lack_of_memory
 test_case "a timeout lists failed QPs and wait_for" explains_a_timeout
-test_case "reports do not come from the kernel's log" ignores_the_log
+test_case "failures are counted beyond the limit of the kernel's log" counts_more_than_the_log
 test_case "a test of RDMA that moves no packet is told so" notices_no_traffic
 for driver in ferroce c; do
 	test_case "--require-traffic, $driver" requires_traffic "$driver"
