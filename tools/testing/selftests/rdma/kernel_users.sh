@@ -126,6 +126,25 @@ write_through_peer() {
 	cmp /tmp/data /tmp/export/file
 }
 
+# read_through_peer: one READ call, whose 16 KiB the peer first fills by a WRITE with immediate data.
+read_through_peer() {
+	dd if=/tmp/import/short bs=16K count=1 iflag=direct status=none | cmp /tmp/export/short
+}
+
+# receives_fit_their_buffers COMMAND...: the NFS client reads as many bytes of its 4 KiB buffer
+# as a completion reports, even that of a WRITE.
+receives_fit_their_buffers() {
+	local event=/tmp/tracing/events/rpcrdma/xprtrdma_wc_receive
+
+	mount --mkdir -t tracefs tracefs /tmp/tracing
+	defer umount /tmp/tracing
+	put "$event/enable" 1
+	defer put "$event/enable" 0
+	"$@"
+	grep "received=4096" /tmp/tracing/trace
+	not grep "received=16384" /tmp/tracing/trace
+}
+
 # Of the kernel's consumers, the NFS client opens its pages with the fewest rights.
 fast_registration_rights() {
 	# In this version the server makes no calls on the client's connection.
@@ -139,7 +158,11 @@ fast_registration_rights() {
 
 	write_through_peer
 	grep "refused a WRITE without the right" /tmp/peer
-	dd if=/tmp/import/short bs=4096 count=1 iflag=direct status=none | cmp /tmp/export/short
+	if grep -q tracefs /proc/filesystems; then
+		receives_fit_their_buffers read_through_peer
+	else
+		read_through_peer
+	fi
 	grep "refused a READ without the right" /tmp/peer
 	write_through_peer
 	grep "refused a READ after the consumer's invalidation" /tmp/peer

@@ -210,7 +210,9 @@ static void serve(void)
 			return misuse_chunk(IBV_WR_RDMA_WRITE, call.read);
 		}
 		if (call.write.length && next_misuse == READ_FROM_WRITE_CHUNK) {
-			CHECK_EQ(access_chunk(IBV_WR_RDMA_WRITE, call.write), IBV_WC_SUCCESS);
+			/* The client takes the completion for a reply, and drops that as stale. */
+			CHECK_EQ(access_chunk(IBV_WR_RDMA_WRITE_WITH_IMM, call.write),
+				 IBV_WC_SUCCESS);
 			return misuse_chunk(IBV_WR_RDMA_READ, call.write);
 		}
 		if (call.read.length && next_misuse >= READ_AFTER_LOCAL_INVALIDATION &&
