@@ -26,7 +26,9 @@ macro_rules! c_enum {
     };
 }
 
-/// Declares C flags with [`kernel::impl_flags`]. A set made from a number keeps all its bits.
+/// Declares a set of C flags, and an enum of its members, with [`kernel::impl_flags`].
+///
+/// A set that is made from a number keeps all its bits, even those that have no name here.
 macro_rules! c_flags {
     ($(#[$doc:meta])* $set:ident($bits:ident) of $flag:ident { $($name:ident = $value:ident,)* }) => {
         kernel::impl_flags!(

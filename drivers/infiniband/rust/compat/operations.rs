@@ -21,7 +21,8 @@ pub(crate) type RegUserMr = unsafe extern "C" fn(
     *mut ib_udata,
 ) -> *mut ib_mr;
 
-/// Names a `reg_user_mr` as a type, so that another function can wrap it.
+/// Carries a `reg_user_mr` in a type. An older kernel needs a wrapper with fewer arguments, and a C
+/// function can find what it wraps only through a type parameter.
 pub(crate) trait UserRegions {
     const REGISTER: RegUserMr;
 }
@@ -60,11 +61,12 @@ pub(crate) fn set_resize_user_cq(ops: &mut ib_device_ops, resize: ResizeCq<c_uin
 
 #[cfg(LACKS_RESIZE_USER_CQ)]
 pub(crate) fn set_resize_user_cq(ops: &mut ib_device_ops, resize: ResizeCq<c_uint>) {
-    // SAFETY: C passes both sizes alike, and a negative one is then merely too large.
+    // SAFETY: C passes `int` and `unsigned int` alike. A negative size is then merely too large.
     ops.resize_cq = unsafe { core::mem::transmute::<ResizeCq<c_uint>, ResizeCq<c_int>>(resize) };
 }
 
-/// Where there is no such operation, `destroy_cq` makes up for it with [`stop_poller`].
+/// Sets `pre_destroy_cq`. In a kernel without it, `destroy_cq` makes up for it with
+/// [`stop_poller`].
 pub(crate) fn set_pre_destroy_cq(
     _ops: &mut ib_device_ops,
     _pre_destroy: unsafe extern "C" fn(*mut ib_cq) -> c_int,
@@ -82,7 +84,7 @@ pub(crate) fn set_pre_destroy_cq(
 /// The queue must be in `destroy_cq` with its data whole, and its handler must not be called again.
 pub(crate) unsafe fn stop_poller(_cq: *mut ib_cq) {
     #[cfg(LACKS_PRE_DESTROY_CQ)]
-    // SAFETY: In these contexts the union is a work item. Any other queue has neither.
+    // SAFETY: In these two polling contexts, the queue's union is a work item.
     unsafe {
         use crate::sys;
 
@@ -92,7 +94,8 @@ pub(crate) unsafe fn stop_poller(_cq: *mut ib_cq) {
     }
 }
 
-/// Sets the operations for counters of queue pairs, if the core has room for a driver's data in one.
+/// Sets the operations for counters of queue pairs, if the core has room for a driver's data in
+/// one.
 macro_rules! if_qp_counters {
     ($($ops:ident.$member:ident = $value:expr;)*) => {$(
         #[cfg(not(LACKS_QP_COUNTERS))]

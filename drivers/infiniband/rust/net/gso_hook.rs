@@ -44,7 +44,8 @@ impl GsoHook {
             Opaque::new(hook)
         });
         let hooks = KBox::new(hooks, GFP_KERNEL)?;
-        // SAFETY: `net` works as the caller guarantees, and the hooks stay where they are until `drop`.
+        // SAFETY: `net` works as the caller guarantees, and the hooks stay where they are until
+        // `drop`.
         to_result(unsafe { sys::nf_register_net_hooks(net, hooks.as_ptr().cast(), 2) })?;
         Ok(Self { net, hooks })
     }
@@ -79,13 +80,17 @@ unsafe fn is_batch_for(skb: *mut sys::sk_buff, port: u16) -> bool {
     // SAFETY: A hook may pull its packet. Each read is within the IP header or what was pulled.
     unsafe {
         let first_byte = (*skb).data.read();
-        let (protocol_at, udp_at) = if first_byte == IPV4_FIRST_BYTE {
-            (IPV4_PROTOCOL_AT, IPV4_LEN)
-        } else if first_byte >> 4 == 6 {
-            (IPV6_NEXT_HEADER_AT, IPV6_LEN)
-        } else {
+        let is_ipv4 = first_byte == IPV4_FIRST_BYTE;
+        let is_ipv6 = first_byte >> 4 == 6;
+        if !is_ipv4 && !is_ipv6 {
             return false;
+        }
+        let protocol_at = if is_ipv4 {
+            IPV4_PROTOCOL_AT
+        } else {
+            IPV6_NEXT_HEADER_AT
         };
+        let udp_at = if is_ipv4 { IPV4_LEN } else { IPV6_LEN };
         if (*skb).data.add(protocol_at).read() != PROTOCOL_UDP {
             return false;
         }

@@ -134,7 +134,8 @@ impl Incoming {
         unsafe { (*self.0.as_ptr()).truesize as usize }
     }
 
-    /// The bytes from `offset` on that lie together in memory: at least one, unless that is the end.
+    /// The bytes from `offset` on that lie together in memory: at least one, unless that is the
+    /// end.
     #[inline]
     pub fn piece(&self, offset: usize) -> Source<'_> {
         // SAFETY: The type invariant is what the function requires.

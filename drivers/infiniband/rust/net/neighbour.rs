@@ -105,7 +105,8 @@ impl Neighbour {
                 source,
                 destination: target,
             } => {
-                // SAFETY: It is an Ethernet device in a live namespace, so six bytes are an address.
+                // SAFETY: It is an Ethernet device in a live namespace, so six bytes are an
+                // address.
                 unsafe {
                     sys::arp_send(
                         sys::ARPOP_REQUEST as i32,

@@ -172,8 +172,8 @@ impl Outgoing {
     /// Hands the packet to the IP layer. Not for use with interrupts off.
     ///
     /// Nothing can be added or sent afterwards. A lone datagram has no UDP checksum; segmentation
-    /// always adds one. Fails with `ENOBUFS` if a queue of this host is full, and with `EPERM` if its
-    /// firewall objects.
+    /// always adds one. Fails with `ENOBUFS` if a queue of this host is full, and with `EPERM` if
+    /// its firewall objects.
     pub fn send(
         &mut self,
         route: Route<'_>,

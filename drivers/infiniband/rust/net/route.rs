@@ -262,7 +262,8 @@ impl RouteCache {
         })
     }
 
-    /// The route, unless there is none, it is of another `generation`, or the stack has outdated it.
+    /// The route, unless there is none, it is of another `generation`, or the stack has outdated
+    /// it.
     #[inline]
     pub fn get<'a>(&self, generation: u32, rcu: &'a rcu::Guard) -> Option<Route<'a>> {
         let dst = NonNull::new(self.dst.load(Acquire))?;

@@ -85,9 +85,9 @@ impl<T> OwnerLock<T> {
 
     /// Takes the lock, and returns with preemption disabled. May sleep until then.
     ///
-    /// While the caller spins, it reserves the lock, which keeps signallers from taking it. It gives
-    /// the reservation up while it sleeps, so that they are not held up. But if it has been passed
-    /// over many times, it keeps the reservation, so that it cannot starve.
+    /// While the caller spins, it reserves the lock, which keeps signallers from taking it. It
+    /// gives the reservation up while it sleeps, so that they are not held up. But if it has been
+    /// passed over many times, it keeps the reservation, so that it cannot starve.
     pub fn lock(&self) -> (PreemptGuard, OwnerGuard<'_, T>) {
         /// # Safety
         ///

@@ -170,7 +170,8 @@ impl<P: Provider> Vtable<P> {
                 provider: created.cq,
                 handlers,
             };
-            // SAFETY: The queue is new, and has `size_ib_cq` bytes. `destroy_cq` revokes the upcall.
+            // SAFETY: The queue is new, and has `size_ib_cq` bytes. `destroy_cq` revokes the
+            // upcall.
             unsafe {
                 (*cq).cqe = created.entries as c_int;
                 Cq::<P>::fill(cq, data).handlers.upcall.enable(cq);

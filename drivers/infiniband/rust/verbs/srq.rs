@@ -112,7 +112,8 @@ impl<P: Provider> Vtable<P> {
                 }
             }
             init.attr = data.provider.query();
-            // SAFETY: The queue is new, and has `size_ib_srq` bytes. `destroy_srq` revokes the upcall.
+            // SAFETY: The queue is new, and has `size_ib_srq` bytes. `destroy_srq` revokes the
+            // upcall.
             unsafe { Srq::<P>::fill(srq, data).upcall.enable(srq) };
             Ok(())
         })

@@ -58,7 +58,8 @@ impl Word {
             if old & RESERVED == 0 {
                 new |= HELD;
             }
-            // It is written even when unchanged: that publishes the work that the signals stand for.
+            // It is written even when unchanged: that publishes the work that the signals stand
+            // for.
             match self.0.cmpxchg(old, new, Full) {
                 Ok(_) => return old & (HELD | RESERVED) == 0,
                 Err(current) => old = current,

@@ -26,7 +26,8 @@ pub(in crate::verbs) struct Data<P: Provider> {
 }
 
 impl<P: Provider> Data<P> {
-    /// Checks the sizes that the provider has given, and makes room for a kernel consumer's requests.
+    /// Checks the sizes that the provider has given, and makes room for a kernel consumer's
+    /// requests.
     fn reserve(&self, asked: &Capacity, given: &Capacity, dma_lkey: u32) -> Result {
         // The core divides by this number when it splits a READ or a WRITE.
         if given.max_send_sge < asked.max_send_sge {

@@ -118,8 +118,8 @@ impl<'a> Gather<'a> {
         Ok(())
     }
 
-    /// Fills `target` with the bytes from `offset` on. The caller may have another key open, such as
-    /// that of `target`.
+    /// Fills `target` with the bytes from `offset` on. The caller may have another key open, such
+    /// as that of `target`.
     pub(crate) fn read_nested(&self, offset: u32, mut target: Target<'_>) -> Result<(), Fault> {
         if let Origin::Inline(bytes) = self.origin {
             target.copy_from(Source::from(bytes).slice(offset as usize, usize::MAX));

@@ -55,8 +55,8 @@ pub(crate) struct QpMemory {
 
 /// Places the last piece of a WRITE, which is at `offset` in what `fill` provides.
 ///
-/// Programs poll on a message's end. So its last word, or its last byte if that word is not aligned,
-/// is stored after all the rest, with release ordering.
+/// Programs poll on a message's end. So its last word, or its last byte if that word is not
+/// aligned, is stored after all the rest, with release ordering.
 fn place_last(
     offset: usize,
     mut target: Target<'_>,
