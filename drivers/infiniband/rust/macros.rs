@@ -26,7 +26,7 @@ macro_rules! c_enum {
     };
 }
 
-/// Declares a set of C flags, and an enum of its members, with [`kernel::impl_flags`].
+/// Declares a set of C flags, and an enum of its members, with [`kernel::impl_flags!`].
 ///
 /// A set that is made from a number keeps all its bits, even those that have no name here.
 macro_rules! c_flags {

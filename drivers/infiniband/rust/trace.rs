@@ -52,7 +52,7 @@ macro_rules! trace_enabled {
     }};
 }
 
-/// Fires a tracepoint with variables that are [`Argument`](crate::trace::Argument)s.
+/// Fires a tracepoint with variables that are [`Argument`]s.
 #[macro_export]
 macro_rules! trace {
     ($name:ident($($variable:ident),*)) => {{
