@@ -58,13 +58,13 @@ impl Broadcast {
         Ok(Self(registration))
     }
 
-    /// Whether anybody has joined the group. For any context.
+    /// Whether anybody has joined the group. Works in any context.
     pub fn has_listeners(&self) -> bool {
         // SAFETY: The family is registered, and has a group.
         unsafe { sys::rs_genl_has_listeners(self.0.family.get()) }
     }
 
-    /// Sends `bytes` to the group. It fails if no listener has got them. For any context.
+    /// Sends `bytes` to the group. It fails if no listener has got them. Works in any context.
     pub fn send(&self, bytes: &[u8]) -> Result {
         let family = self.0.family.get();
         let len = c_int::from(u16::try_from(bytes.len())?);

@@ -35,7 +35,7 @@ pub mod work;
 
 use rdma_sys as sys;
 
-/// An unpredictable number. For any context.
+/// An unpredictable number. Works in any context.
 pub fn random_u32() -> u32 {
     // SAFETY: It has no requirements.
     unsafe { sys::get_random_u32() }

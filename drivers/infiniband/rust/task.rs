@@ -26,7 +26,7 @@ impl Process {
         Self::of(current!().group_leader())
     }
 
-    /// The process whose main thread is `task`. For any context.
+    /// The process whose main thread is `task`. Works in any context.
     pub fn of(task: &Task) -> Self {
         let mut name = [0; sys::RS_TASK_COMM_LEN];
         // SAFETY: The task is held, and the array has the size that the helper fills.

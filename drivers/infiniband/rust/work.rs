@@ -8,8 +8,8 @@ use kernel::prelude::*;
 use kernel::task::Task;
 use kernel::workqueue::{Queue, RawWorkItem};
 
-/// How many times dearer than on real hardware it is to wake a worker. In User-Mode Linux, that takes
-/// signals and switches between the host's threads.
+/// How many times more it costs to wake a worker than on a real machine. In User-Mode Linux, that
+/// takes signals and switches between the machine's threads.
 pub const WAKE_UP_COST: u32 = if cfg!(CONFIG_UML) { 20 } else { 1 };
 
 /// An unbound workqueue. Dropping it sleeps until its work is done.
@@ -60,7 +60,7 @@ impl Workqueue {
         unsafe { sys::drain_workqueue(self.0.as_ptr()) };
     }
 
-    /// As [`Queue::enqueue`]. For any context.
+    /// As [`Queue::enqueue`]. Works in any context.
     #[inline]
     pub fn enqueue<W: RawWorkItem<ID> + Send + 'static, const ID: u64>(
         &self,

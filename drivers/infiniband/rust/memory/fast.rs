@@ -75,7 +75,7 @@ impl FastRegion {
     }
 
     /// Prepares the pages of the next registration, and returns how many entries of `list` they
-    /// cover. For any context.
+    /// cover. Works in any context.
     pub(crate) fn map(&self, list: &ScatterList) -> Result<u32> {
         let mut prepared = self.prepared.lock();
         // An earlier request gives no right to these pages.
@@ -132,7 +132,7 @@ impl FastRegions {
         Ok(listed)
     }
 
-    /// What it takes to invalidate `key` now, if that names one of these regions. For any context.
+    /// What it takes to invalidate `key` now, if that names one of these regions. Works in any context.
     pub(crate) fn invalidation(&self, key: u32) -> Option<Invalidation> {
         let rcu = rcu::read_lock();
         let region = self.0.find(key_index(key), &rcu)?;
@@ -217,7 +217,7 @@ impl FastPages {
         })
     }
 
-    /// Carries out the region's REG_MR request. For any context.
+    /// Carries out the region's REG_MR request. Works in any context.
     ///
     /// Fails with `EINVAL` unless the consumer has posted one since it last mapped pages, and that
     /// one has not been invalidated.

@@ -25,7 +25,7 @@ pub(super) struct Arrival {
 /// The UDP payloads of one or more datagrams of one flow, end to end.
 ///
 /// It holds no device, route or socket, so it can be kept for any time. Clones share the bytes.
-/// For any context.
+/// Its methods work in any context.
 ///
 /// # Invariants
 ///

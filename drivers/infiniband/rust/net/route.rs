@@ -300,7 +300,7 @@ impl RouteCache {
         Ok(Route { dst, rcu })
     }
 
-    /// Forgets the route. For any context.
+    /// Forgets the route. Works in any context.
     pub fn clear(&self) {
         // SAFETY: The type invariant allows null.
         unsafe { self.replace(null_mut(), 0, None) };

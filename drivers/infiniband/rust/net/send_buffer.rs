@@ -10,7 +10,7 @@ use core::ptr::{null_mut, NonNull};
 const MAX_ORPHANS: u32 = 128;
 
 /// A socket that does nothing but own [`Outgoing`](super::Outgoing) packets, as that of a tun
-/// device does. For any context.
+/// device does. Works in any context.
 ///
 /// Its protocol, its callbacks and its packets' destructor are all the stack's own. So it may
 /// outlive the module, dropping it never waits, and nobody is told when it has room again.

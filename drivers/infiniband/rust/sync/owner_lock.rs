@@ -73,7 +73,7 @@ impl<T> OwnerLock<T> {
         pin_init!(Self { word: Word::new(), waiter <- new_mutex!(()), data: make().into() })
     }
 
-    /// Leaves `signals`, and takes the lock if it is free. For any context.
+    /// Leaves `signals`, and takes the lock if it is free. Works in any context.
     #[inline]
     pub fn signal_or_lock(&self, signals: u32) -> Option<OwnerGuard<'_, T>> {
         if self.word.signal_or_lock(signals) {
@@ -116,7 +116,8 @@ impl<T> OwnerLock<T> {
         self.spin(FIRST_SPIN)
     }
 
-    /// For the holder of `waiter`. If it does not get the lock within `limit`, it asks to be woken.
+    /// Spins for the lock, and asks to be woken if that takes longer than `limit`. The caller must
+    /// hold `waiter`.
     fn spin(&self, limit: Delta) -> Option<(PreemptGuard, OwnerGuard<'_, T>)> {
         let preemption = preempt_disable();
         let start = Instant::<Monotonic>::now();
@@ -168,7 +169,7 @@ pub struct OwnerGuard<'a, T> {
 }
 
 impl<'a, T> OwnerGuard<'a, T> {
-    /// For a caller that has just locked the word.
+    /// The caller must have just locked the word.
     #[inline]
     fn new(lock: &'a OwnerLock<T>) -> Self {
         Self {

@@ -86,7 +86,7 @@ impl Handlers {
         });
     }
 
-    /// How many completions wait for a kernel consumer's poll. For any context.
+    /// How many completions wait for a kernel consumer's poll. Works in any context.
     pub fn waiting(&self) -> u32 {
         self.entries.waiting.lock().len() as u32
     }
@@ -123,7 +123,7 @@ pub trait Operations<P: Provider>: Sized + Send + Sync {
         build_error!(VTABLE_DEFAULT_ERROR)
     }
 
-    /// Asks for one call of the handler. For any context.
+    /// Asks for one call of the handler. Works in any context.
     fn arm(&self, notify: Notify);
 
     /// The consumer has destroyed the queue. May sleep.

@@ -45,7 +45,7 @@ pub struct OdpCapabilities {
     pub rc: OdpOperations,
     /// On unreliable connections.
     pub uc: OdpOperations,
-    /// For datagrams.
+    /// On datagram QPs.
     pub ud: OdpOperations,
 }
 

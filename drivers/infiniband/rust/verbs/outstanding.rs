@@ -161,7 +161,7 @@ impl Queues {
     }
 }
 
-/// A provider's hold on the requests of a kernel consumer's queue pair. For any context.
+/// A provider's hold on the requests of a kernel consumer's queue pair. Works in any context.
 ///
 /// Send requests have numbers. The first after creation or a reset has number 0.
 ///

@@ -133,7 +133,7 @@ pub trait Operations<P: Provider>: Sized + Send + Sync {
     /// for one queue come one at a time, with interrupts off.
     fn post_send(&self, request: &SendWr<'_, P>) -> Result;
 
-    /// Follows each chain of [`Self::post_send`]. For any context.
+    /// Follows each chain of [`Self::post_send`]. Works in any context.
     fn sends_posted(self: &Arc<Self>);
 
     /// Like [`Self::post_send`], for the queue pair's own receive queue.

@@ -99,9 +99,9 @@ pub struct Text<'a>(pub &'a [u8]);
 /// Why something has failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Explanation<'a> {
-    /// For programs, such as `send/unknown-key`. Causes that differ only in numbers have the same.
+    /// A name for programs to match, such as `send/unknown-key`. It holds no numbers.
     pub code: Text<'a>,
-    /// For people, with the numbers.
+    /// A sentence for people, with the numbers.
     pub text: Text<'a>,
 }
 

@@ -14,6 +14,18 @@
     clippy::panic,
     clippy::unwrap_used
 )]
+// These hold some of the rule of plain code in Documentation/contributing.rst.
+#![warn(
+    clippy::fn_params_excessive_bools,
+    clippy::manual_let_else,
+    clippy::map_with_unused_argument_over_ranges,
+    clippy::match_bool,
+    clippy::needless_for_each,
+    clippy::option_map_unit_fn,
+    clippy::redundant_else,
+    clippy::semicolon_if_nothing_returned,
+    clippy::too_many_lines
+)]
 
 pub mod event;
 pub mod injection;

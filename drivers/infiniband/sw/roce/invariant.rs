@@ -34,7 +34,7 @@ pub fn holds(condition: bool) -> bool {
     condition
 }
 
-/// For a value that must be there.
+/// Checks a value that must be there.
 pub trait OrWarn {
     /// Returns `self`, and reports a broken invariant if it is `None` or `Err`.
     fn or_warn(self) -> Self;

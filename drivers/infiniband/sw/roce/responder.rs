@@ -44,7 +44,7 @@ enum NotExecuted {
 }
 
 impl NotExecuted {
-    /// For a fault in the buffers of the current receive.
+    /// The refusal for a fault in the buffers of the current receive.
     fn from_receive_fault(fault: Fault) -> Self {
         if fault.would_block() {
             Self::Blocked
@@ -53,7 +53,7 @@ impl NotExecuted {
         }
     }
 
-    /// For a fault in a `range` that the peer has named.
+    /// The refusal for a fault in a `range` that the peer has named.
     #[inline]
     fn from_access_fault(range: Range, fault: Fault) -> Self {
         if fault.would_block() {

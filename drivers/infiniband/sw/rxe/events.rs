@@ -74,7 +74,7 @@ impl Events {
         })
     }
 
-    /// For any context.
+    /// Sends `event` to the listeners, and logs it as `rate` allows. Works in any context.
     #[cold]
     #[inline(never)]
     pub(crate) fn emit(&self, event: &Event<'_>, rate: LogRate, counters: &PortCounters) {

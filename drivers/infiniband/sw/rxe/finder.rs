@@ -106,7 +106,7 @@ impl DeviceFinder {
         self.strict.store(text)
     }
 
-    /// Fails a verb if a rule says so. For any context.
+    /// Fails a verb if a rule says so. Works in any context.
     #[inline]
     pub(crate) fn admit(&self, call: Call) -> Result {
         self.injector.admit(call)

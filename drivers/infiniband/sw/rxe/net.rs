@@ -37,6 +37,6 @@ pub(crate) use gso_batch::GsoBatch;
 pub(crate) use ip::{Grh, NO_GRH};
 pub(crate) use path::{Path, PathInfo};
 pub(crate) use port::{Membership, Network, Port};
-pub(crate) use rx_batch::{Peeked, Preview, RxBatch};
+pub(crate) use rx_batch::{Peeked, RxBatch};
 pub(crate) use tx_packet::TxPackets;
 pub(crate) use upper::Upper;

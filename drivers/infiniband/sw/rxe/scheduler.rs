@@ -5,13 +5,16 @@
 //! Whoever has something for a QP takes its [`OwnerLock`] and asks [`policy::decide`] what to do. If
 //! the lock is taken, it leaves a signal for the owner and goes on.
 //!
-//! Users are isolated by two rules. A QP is owned only with preemption off and for a bounded
-//! time, so the priority of whoever runs it delays nobody. And the one exception, a fault worker,
-//! touches no QP but its own.
+//! Two rules keep users from delaying each other. A QP is owned only with preemption off and for a
+//! bounded time, so its owner's priority does not matter. A fault worker is the one owner that may
+//! sleep, and it touches no QP but its own.
 
+mod callers;
+mod local;
 mod observer;
 mod policy;
 mod runner;
+mod stream;
 mod timer;
 mod upper;
 mod worker;
@@ -26,11 +29,10 @@ use kernel::sync::atomic::Atomic;
 use kernel::sync::Arc;
 use kernel::time::hrtimer::HrTimer;
 use kernel::workqueue::{impl_has_work, new_work, Work};
-use policy::Stream;
 use rdma::new_bh_lock;
 use rdma::sync::{AccessOnce, BhLock, IdTable, OwnerGuard, OwnerLock};
-use roce::{Nanos, Psn, Qpn, State};
-use runner::Runner;
+use roce::{Nanos, Qpn, State};
+use stream::Stream;
 use worker::{FAULT_WORK, WORK};
 
 /// The QPs of one device, as packets find them.
@@ -41,7 +43,7 @@ pub(crate) struct Scheduler {
     pub(crate) tasks: IdTable<QpTask>,
     #[pin]
     pub(crate) groups: Groups,
-    /// Until when workers are taken to find no idle CPU.
+    /// Until this time, a worker is expected to find no idle CPU.
     busy_until: Atomic<Nanos>,
 }
 
@@ -62,12 +64,10 @@ impl Scheduler {
 struct Owned {
     engine: Engine,
     stream: Stream,
-    /// The PSN that follows the last batch of a few packets.
-    next_psn: Psn,
     timer: Option<timer::Armed>,
 }
 
-/// A destroyed QP has nothing to own.
+/// Ownership of a QP. It holds `None` once the QP has been destroyed.
 type Guard<'a> = OwnerGuard<'a, Option<Owned>>;
 
 /// The part of a QP that anybody may touch.
@@ -75,21 +75,22 @@ type Guard<'a> = OwnerGuard<'a, Option<Owned>>;
 pub(crate) struct QpTask {
     pub(crate) scheduler: Arc<Scheduler>,
     pub(crate) number: Qpn,
-    /// The transport's state after its last step, for those who post.
+    /// The transport's [`State`] after its last step. Posting verbs read it without the lock.
     state: Atomic<u32>,
     /// A hint that the owner is a softirq which a doorbell [should wait for](policy::expects_reply).
     expects_reply: Atomic<bool>,
     /// A fault worker has let go of the QP to wait for pages, and will run it afterwards.
     is_paging_in: Atomic<bool>,
-    /// When the QP must next run, and when its timer fires.
+    /// When the QP must next run.
     deadline: Atomic<Nanos>,
+    /// When its timer expires, which may be earlier.
     expiry: Atomic<Nanos>,
     /// Since when work has waited for an ordinary worker.
     handed_over: Atomic<Nanos>,
-    /// Not boxed: apart, each of the two would be rounded up to a larger slab.
+    /// This is not boxed, since two allocations would each be rounded up to a larger slab.
     #[pin]
     owned: OwnerLock<Option<Owned>>,
-    /// What a fault worker has left for observers.
+    /// What the QP looked like before the step in which a fault worker may now be asleep.
     #[pin]
     asleep: BhLock<Option<KBox<Description>>>,
     #[pin]
@@ -108,7 +109,9 @@ impl_has_work! {
 }
 
 impl QpTask {
-    /// For a QP of the process of `context`, or else of the kernel. [Stop](Self::stop) it in the end.
+    /// Makes the task of a QP. A kernel consumer's QP has no `context`.
+    ///
+    /// The task must be [stopped](Self::stop) before it is dropped.
     pub(crate) fn new(
         scheduler: &Arc<Scheduler>,
         context: Option<Arc<Context>>,
@@ -118,7 +121,6 @@ impl QpTask {
         let owned = || Owned {
             engine: engine(),
             stream: Stream::default(),
-            next_psn: Psn::default(),
             timer: None,
         };
         let task = pin_init!(Self {
@@ -151,23 +153,21 @@ impl QpTask {
         self.state.read_once() >= state as u32
     }
 
-    /// Says whether the state has changed.
+    /// Shows the engine's state to those who post. Returns whether it has changed.
     #[inline]
     fn publish_state(&self, engine: &Engine) -> bool {
-        let (before, after) = (self.state.read_once(), engine.transport.state() as u32);
-        if before != after {
-            self.state.write_once(after);
-            crate::trace::qp_state(&self.device().handle, self.number.get(), before, after);
+        let before = self.state.read_once();
+        let after = engine.transport.state() as u32;
+        if before == after {
+            return false;
         }
-        before != after
+        self.state.write_once(after);
+        crate::trace::qp_state(&self.device().handle, self.number.get(), before, after);
+        true
     }
 
-    /// For a system call of the QP's process.
-    pub(crate) fn doorbell(self: &Arc<Self>) {
-        Runner::in_doorbell(self);
-    }
-
-    /// Leaves `signal` for the owner or a worker. For any context.
+    /// Leaves `signal` for the QP's owner, or for a worker if it has none. This may be called in any
+    /// context.
     pub(crate) fn signal(self: &Arc<Self>, signal: Signal) {
         if let Some(guard) = self.owned.signal_or_lock(signal as u32) {
             drop(guard);
@@ -175,7 +175,7 @@ impl QpTask {
         }
     }
 
-    /// Puts packets in the inbox. The caller sees that the QP runs.
+    /// Puts packets in the inbox. The caller must then make the QP run.
     fn enqueue(&self, batch: Batch<'static>) {
         let packets = batch.packets();
         if self.inbox.push(batch).is_err() {
@@ -183,12 +183,12 @@ impl QpTask {
         }
     }
 
-    /// Waits for the QP to stand still, and lets a verb at its engine. `verb` must not sleep.
+    /// Waits to own the QP, and calls `verb` with its engine. `verb` must not sleep.
     pub(crate) fn control<R>(
         self: &Arc<Self>,
         verb: impl FnOnce(&mut Engine, Step<'_>) -> Result<R>,
     ) -> Result<R> {
-        Runner::in_verb(self, |owned, step| {
+        self.run_verb(|owned, step| {
             let engine = &mut owned.as_mut().ok_or(EINVAL)?.engine;
             let result = verb(engine, step);
             self.publish_state(engine);
@@ -198,7 +198,7 @@ impl QpTask {
 
     /// Resets the engine and takes it away. Packets and workers then find nothing to run.
     pub(crate) fn stop(self: &Arc<Self>) {
-        let _freed_without_the_lock = Runner::in_verb(self, |owned, step| {
+        let _freed_without_the_lock = self.run_verb(|owned, step| {
             let engine = &mut owned.as_mut()?.engine;
             engine.reset(step);
             self.publish_state(engine);

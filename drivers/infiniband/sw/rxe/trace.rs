@@ -98,7 +98,7 @@ pub(crate) fn request(device: &Handle, qpn: u32, request: &Request, id: impl FnO
         let len = request.len;
         with_name(device, |name| {
             let id = id();
-            trace!(rxe_request(name, qpn, opcode, len, id))
+            trace!(rxe_request(name, qpn, opcode, len, id));
         });
     }
 }
@@ -113,7 +113,7 @@ pub(crate) fn completion(device: &Handle, completion: &Completion) {
         let qpn = completion.qp.get();
         let status = completion.status as u32;
         with_name(device, |name| {
-            trace!(rxe_completion(name, qpn, opcode, status, len, id))
+            trace!(rxe_completion(name, qpn, opcode, status, len, id));
         });
     }
 }

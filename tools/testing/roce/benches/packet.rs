@@ -182,8 +182,7 @@ fn endpoint(request: Request, depth: u32) -> (Qp, Bare) {
 
 /// Lets one end send, and the other receive it all.
 fn turn(now: Nanos, (qp, host): &mut (Qp, Bare), (peer, peer_host): &mut (Qp, Bare)) {
-    let is_left = |progress: Progress| progress.more || progress.more_requests;
-    while is_left(qp.advance(now, 256, host)) {}
+    while qp.advance(now, 256, host).more {}
     for (id, (bytes, len)) in host.wire.iter().enumerate() {
         black_box(host.prefix.seed(id as u16, bytes[VARIANT_BYTE]));
         let parsed = Headers::parse(bytes, *len).unwrap();

@@ -61,9 +61,6 @@ pub struct Endpoint {
     pub qp: Qp,
     /// How many packets one turn may handle. If that leaves work, the next has enough for a burst.
     pub budget: u32,
-    /// New requests that did not fit the budget wait until few packets are in flight, as the
-    /// driver's scheduler has them do.
-    pub puts_off: bool,
     /// How long a page takes to come once an access has blocked. See [`Node::blocking`].
     pub page_in_time: Nanos,
     /// When the page that an access is waiting for will be there.
@@ -88,7 +85,6 @@ impl Endpoint {
             node: Node::new(seed),
             qp: Qp::new(kind, number, engine == Engine::Shared),
             budget: FULL_BUDGET,
-            puts_off: false,
             page_in_time: 0,
             paged_in_at: None,
             backlog: Vec::new(),
@@ -225,9 +221,7 @@ impl Endpoint {
             return Some(paged_in_at.min(now + PAGE_POLL));
         }
         self.node.may_sleep = is_blocked;
-        let flight = self.qp.flight(now);
-        let requests_wait = self.puts_off && flight.packets > flight.burst.max(flight.window / 4);
-        self.is_behind = progress.more || is_blocked || (progress.more_requests && !requests_wait);
+        self.is_behind = progress.more || is_blocked;
         if self.is_behind {
             return Some(now);
         }

@@ -77,7 +77,7 @@ impl PageList {
     }
 
     /// Takes as much of `list` as fits and has no gap, and sets the region's address and length.
-    /// Returns the number of entries that it took. For any context.
+    /// Returns the number of entries that it took. Works in any context.
     pub(super) fn map(&mut self, list: &ScatterList) -> Result<u32> {
         self.clear();
         // SAFETY: The region is valid by the invariant of `ScatterList`.

@@ -72,7 +72,7 @@ impl Word {
         self.0.read_once() & SIGNALS
     }
 
-    /// Returns the signals, and clears them. For the owner.
+    /// Returns the signals, and clears them. Only the owner may call this.
     #[inline]
     pub(super) fn take_signals(&self) -> u32 {
         let signals = self.signals();
@@ -83,7 +83,7 @@ impl Word {
         signals
     }
 
-    /// For the owner.
+    /// Unlocks, unless signals are pending and `on_signals` says to stay. Only the owner may call this.
     #[inline]
     pub(super) fn unlock(&self, on_signals: OnSignals) -> Unlock {
         let mut old = HELD;

@@ -145,7 +145,7 @@ impl Settings {
         Ok(())
     }
 
-    /// The trigger, with its seed.
+    /// When the rule is to fire. Fails if a seed is given for a rule that does not fire at random.
     pub(super) fn trigger(&self) -> Result<Trigger, ParseError<'static>> {
         let mut trigger = self.trigger;
         if let Some(given) = self.seed {

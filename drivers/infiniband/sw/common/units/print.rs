@@ -14,6 +14,7 @@ pub(crate) struct Size(pub(crate) u64);
 /// Billionths, which display as a percentage.
 pub(crate) struct Percent(pub(crate) u64);
 
+/// Writes `value` in the largest of `units` in which it is a whole number.
 fn write_whole(f: &mut Formatter<'_>, value: u64, units: &[Unit]) -> fmt::Result {
     // Zero is whole in every unit, and gets the smallest.
     let fits =

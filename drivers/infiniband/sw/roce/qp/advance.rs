@@ -11,10 +11,8 @@ use crate::{Config, Count, Event, Host, Nanos, Psn, QpType, State};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[must_use]
 pub struct Progress {
-    /// Responses, retransmissions, kept packets or flushing did not fit the budget.
+    /// Some of the work that is due did not fit the budget.
     pub more: bool,
-    /// New requests, or new packets of one, did not fit the budget.
-    pub more_requests: bool,
     /// Memory has to be paged in, which takes a context that may sleep. Until that is done, call
     /// again every few milliseconds, so that the QP can keep its connection alive.
     pub blocked: bool,
@@ -92,7 +90,7 @@ impl Qp {
         if result.is_ok() {
             cx.over_budget = false;
             result = self.requester.send(cx, self.state);
-            progress.more_requests = cx.over_budget;
+            progress.more |= cx.over_budget;
         }
         progress.deadline = sooner(progress.deadline, self.requester.deadline(cx));
         if let Err(stop) = result {

@@ -10,10 +10,6 @@ use crate::{Cause, Config, Nanos, Psn, SendSlot, Stall, State};
 pub struct Flight {
     /// How many PSNs await an ACK or a response.
     pub packets: u32,
-    /// The congestion window, in packets. It is 0 before RTS.
-    pub window: u32,
-    /// How many packets are sent together and share an ACK.
-    pub burst: u32,
     /// A packet to or from the QP has been lost lately.
     pub is_lossy: bool,
 }
@@ -56,8 +52,6 @@ impl Qp {
     pub fn flight(&self, now: Nanos) -> Flight {
         Flight {
             packets: self.requester.in_flight(),
-            window: self.requester.window.size(),
-            burst: self.requester.window.burst(),
             is_lossy: self.requester.timer.is_lossy(now) || self.responder.is_lossy(now),
         }
     }

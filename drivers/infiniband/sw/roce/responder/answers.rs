@@ -43,12 +43,14 @@ impl Responder {
             }
             Some(Retryable::Sequence) => {
                 self.acks.on_nak();
+                // The NAK acknowledges as much, but only an ACK is sure to restore an adapter's retries.
                 if cx.config().ack_before_nak && self.naks.peer_goes_back() {
                     self.acks.flush(cx);
                 }
                 cx.host.count(Count::OutOfSequence);
                 send_nak(cx, self.expected_place(), Syndrome::Nak(Nak::Sequence));
             }
+            // An ACK now could make the peer resend the packets that we have kept.
             None if !self.kept.is_empty() && self.naks.holds_ack_back(self.expected) => {}
             None => self.acks.send_if_due(cx),
         }

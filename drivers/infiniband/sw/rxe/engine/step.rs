@@ -49,7 +49,7 @@ pub(crate) struct Work<'a> {
     pub(crate) backlog: &'a mut Backlog,
     /// A set of [`Signal`]s.
     pub(crate) signals: u32,
-    /// The most packets to send in each role.
+    /// The most packets that the requester and the responder may each send.
     pub(crate) budget: u32,
 }
 

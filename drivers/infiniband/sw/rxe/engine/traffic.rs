@@ -24,21 +24,24 @@ pub(crate) struct Traffic {
 impl Traffic {
     #[inline]
     pub(crate) fn posted(&mut self, len: u32, is_signaled: bool) {
-        let count = match len <= SHORT_BYTES && !is_signaled {
-            true => &mut self.short_unsignaled,
-            false => &mut self.other_posts,
-        };
-        *count = count.saturating_add(1);
+        if len <= SHORT_BYTES && !is_signaled {
+            self.short_unsignaled = self.short_unsignaled.saturating_add(1);
+        } else {
+            self.other_posts = self.other_posts.saturating_add(1);
+        }
     }
 
     #[inline]
     pub(crate) fn received(&mut self, headers: &Headers) {
         let operation = headers.operation;
-        let count = match operation.ends() && !operation.starts() && !headers.ack_request {
-            _ if operation.is_response() => return,
-            true => &mut self.unacknowledged,
-            false => &mut self.other_arrivals,
-        };
-        *count = count.saturating_add(1);
+        if operation.is_response() {
+            return;
+        }
+        let ends_long_message = operation.ends() && !operation.starts();
+        if ends_long_message && !headers.ack_request {
+            self.unacknowledged = self.unacknowledged.saturating_add(1);
+        } else {
+            self.other_arrivals = self.other_arrivals.saturating_add(1);
+        }
     }
 }

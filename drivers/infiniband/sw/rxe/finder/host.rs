@@ -22,7 +22,7 @@ pub(super) struct FinderHost<'f, 'a> {
     pub(super) finder: &'f mut QpFinder,
 }
 
-/// What lies below injection.
+/// What happens once injection has let a packet or a request pass.
 impl<'a> FinderHost<'_, 'a> {
     /// Gives the transport packets that have come, and returns how many it has taken.
     pub(super) fn deliver_unharmed(
@@ -36,7 +36,7 @@ impl<'a> FinderHost<'_, 'a> {
         transport.receive(self.base.step.now, packet, self)
     }
 
-    /// Reads request `index`, which is there.
+    /// Reads request `index`, which must have been posted.
     pub(super) fn take_request(&mut self, index: u32) -> Result<Request, Fault> {
         let request = self.base.take_request(index)?;
         if let Some(strict) = &mut self.finder.strict {
@@ -45,21 +45,26 @@ impl<'a> FinderHost<'_, 'a> {
         Ok(request)
     }
 
-    /// Where `source` goes, if it is a datagram.
+    /// The address handle to which the payload `source` is sent, if it is a datagram's.
+    ///
+    /// If the handle has been destroyed since the post, strict mode supplies the one that it kept.
     pub(super) fn address_handle(
         &mut self,
         source: Source,
     ) -> Result<Option<Arc<AddressHandle>>, Fault> {
-        let found = self.base.address_handle(source);
-        match (&found, source, &mut self.finder.strict) {
-            (Err(fault), Source::Request { index, .. }, Some(strict)) => {
-                let kept = strict.handle_lost(self.base, index);
-                kept.ok_or(*fault).map(Some)
-            }
-            _ => found,
-        }
+        let fault = match self.base.address_handle(source) {
+            Ok(handle) => return Ok(handle),
+            Err(fault) => fault,
+        };
+        let Source::Request { index, .. } = source else {
+            return Err(fault);
+        };
+        let strict = self.finder.strict.as_mut().ok_or(fault)?;
+        let kept = strict.handle_lost(self.base, index).ok_or(fault)?;
+        Ok(Some(kept))
     }
 
+    /// Sends `count` packets, whatever the injection rules say.
     pub(super) fn transmit_unharmed(
         &mut self,
         headers: &Headers,
@@ -119,7 +124,7 @@ impl<'a> StepHost<'a> for FinderHost<'_, 'a> {
     }
 }
 
-/// Sees that the QP takes another step by `deadline`, if there is one.
+/// Makes the QP take another step by `deadline`, if there is one.
 pub(super) fn wake_by(left: &mut Progress, deadline: Option<roce::Nanos>) {
     left.deadline = [left.deadline, deadline].into_iter().flatten().min();
 }
@@ -243,17 +248,18 @@ impl<'a> Memory for FinderHost<'_, 'a> {
     type Payload = Batch<'a>;
 
     fn place(&mut self, sink: Sink, payload: &Batch<'a>, len: u32) -> Result<(), Fault> {
-        let (
-            Sink::Remote {
-                rkey,
-                address,
-                last,
-            },
-            Some(strict),
-        ) = (sink, &mut self.finder.strict)
+        let Some(strict) = &mut self.finder.strict else {
+            return self.base.place(sink, payload, len);
+        };
+        let Sink::Remote {
+            rkey,
+            address,
+            last,
+        } = sink
         else {
             return self.base.place(sink, payload, len);
         };
+        // Strict mode may keep the start of a WRITE back. Only the rest is placed now.
         let late = strict.placing(self.base, Range { address, rkey, len }, payload);
         let rest = Sink::Remote {
             rkey,

@@ -15,11 +15,11 @@ use rxe_common::strict::Check;
 /// What strict mode knows of a QP as a whole.
 pub(super) struct Record {
     pub(super) reporter: Reporter,
-    /// The transport's, as of the last `modify_qp`.
+    /// The transport's attributes, as of the last `modify_qp`.
     pub(super) attributes: Option<Attributes>,
     /// It is in SQE or the error state, where requests are only flushed.
     pub(super) has_failed: bool,
-    /// Only while it can receive.
+    /// Its entry in the table through which peers find it. It has one while it can receive.
     pub(super) listing: Option<Listing>,
 }
 

@@ -36,11 +36,11 @@ pub(super) struct StrictQp {
 }
 
 impl StrictQp {
-    /// For a QP that the calling task is creating.
+    /// Makes strict mode's part of a QP that the calling task is creating.
     pub(super) fn new(strict: &Arc<Strict>, qp: &NewQp<'_>) -> Result<KBox<Self>> {
         let sends = qp.sends;
         let process = (!sends.limits.kernel).then(Process::current);
-        // Requests beyond this many wait in the ring, unseen.
+        // At most this many requests are tracked at once. Later ones are inspected when there is room.
         let window = sends.ring.geometry.capacity().min(roce::MAX_WINDOW);
         let strict_qp = Self {
             record: Record {
@@ -62,7 +62,8 @@ impl StrictQp {
 
     /// Inspects new requests, and says whether some are left for another call.
     ///
-    /// A doorbell does this, with its `thread`, while the buffers are as the program meant them.
+    /// A doorbell calls this before it returns, so that the program has had no time to change the
+    /// buffers. `thread` is the thread that rang it.
     pub(super) fn inspect(&mut self, host: &mut QpHost<'_>, thread: Option<i32>) -> bool {
         let scene = &mut Scene::new(&mut self.record, host);
         let sends = &scene.queues.sends;
@@ -83,7 +84,7 @@ impl StrictQp {
                 Ok((wqe, data)) if !scene.qp.has_failed => {
                     self.handles.keep(scene, index, wqe.operand);
                     if self.starts.plan(scene, &wqe.request) == liberties::Start::Urgent {
-                        // It would hold the transport back, and the request with it.
+                        // The transport pauses while a WRITE is kept back, which would delay this request.
                         self.late_write.land(scene);
                     }
                     self.requests.inspect(scene, name, &wqe.request, data)
@@ -117,7 +118,7 @@ impl StrictQp {
         self.starts.release(now)
     }
 
-    /// Request `index` has been read. It fails if an adapter would not carry it out.
+    /// Checks request `index`, which the transport has read. Fails if an adapter would refuse it.
     pub(super) fn fetched(
         &mut self,
         host: &mut QpHost<'_>,
@@ -140,7 +141,7 @@ impl StrictQp {
         self.handles.take(index)
     }
 
-    /// `count` packets are about to be sent.
+    /// Tells the checks and the liberties that `count` packets are about to be sent.
     pub(super) fn transmitting(
         &mut self,
         host: &mut QpHost<'_>,
@@ -150,11 +151,12 @@ impl StrictQp {
     ) {
         let scene = &mut Scene::new(&mut self.record, host);
         if let Source::Request { index, offset, len } = source {
-            let end = offset.plus(len.times(count));
-            self.requests
-                .sending(scene, index, end, self.arrivals.count());
+            let sent_bytes = offset.plus(len.times(count));
+            let arrivals = self.arrivals.count();
+            self.requests.sending(scene, index, sent_bytes, arrivals);
         } else if headers.operation.is_response() {
             self.arrivals.answering();
+            // A response tells the peer that its earlier WRITEs have arrived, so they must be whole.
             self.late_write.land(scene);
         }
     }
@@ -202,7 +204,7 @@ impl StrictQp {
             .placing(&mut Scene::new(&mut self.record, host), range, payload)
     }
 
-    /// Until when the transport must not advance, lest it acknowledge what has not landed.
+    /// Until when the transport must pause, so that it does not acknowledge a WRITE that is kept back.
     pub(super) fn pause(&mut self, host: &mut QpHost<'_>) -> Option<Nanos> {
         self.late_write
             .pause(&mut Scene::new(&mut self.record, host))
@@ -243,9 +245,9 @@ impl StrictQp {
         }
     }
 
-    /// A completion has found no room.
+    /// Reports that a completion of a QP that has already failed has found no room in its CQ.
     pub(super) fn completion_lost(&self, cause: &Cause) {
-        // Any other QP reports it as its failure.
+        // A QP that still works now fails, and reports this as the cause.
         if self.record.has_failed {
             let explained = Explained::failure(cause, None);
             let cause = explained.explanation();

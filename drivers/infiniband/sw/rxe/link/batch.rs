@@ -4,7 +4,7 @@
 
 use super::buffer::Buffer;
 use super::metadata::Metadata;
-use crate::net::{Counters, Grh, Peeked, Preview, RxBatch, NO_GRH};
+use crate::net::{Counters, Grh, Peeked, RxBatch, NO_GRH};
 use core::net::Ipv6Addr;
 use kernel::alloc::Flags;
 use kernel::prelude::*;
@@ -158,12 +158,12 @@ impl Batch<'_> {
         }
     }
 
-    /// What the unverified headers say, if the packets are still in their socket buffer.
+    /// As [`RxBatch::is_partial`]. Packets that have left their socket buffer never count as partial.
     #[inline]
-    pub(crate) fn preview(&self) -> Option<Preview> {
+    pub(crate) fn is_partial(&self) -> bool {
         match self.described() {
-            Described::ByHeaders(wire) => wire.preview(),
-            Described::ByMetadata(_) => None,
+            Described::ByHeaders(wire) => wire.is_partial(),
+            Described::ByMetadata(_) => false,
         }
     }
 

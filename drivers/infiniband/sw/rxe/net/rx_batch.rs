@@ -11,7 +11,6 @@ use rdma::net::{Incoming, Interface, IpUdpHeader};
 use rdma::span::Target;
 use roce::invariant::Exact;
 use roce::wire::{Headers, Parsed, BTH_LEN, MAX_HEADERS_LEN};
-use roce::Psn;
 
 kernel::static_assert!(MAX_HEADERS_LEN <= size_of::<PacketStart>());
 
@@ -24,14 +23,6 @@ pub(crate) struct Peeked {
     /// The length of each packet's payload.
     pub(crate) payload_len: u32,
     pub(crate) count: u32,
-}
-
-/// What the headers of a batch say before any of them is verified.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Preview {
-    pub(crate) first_psn: Psn,
-    /// No packet ends a message or asks for an ACK, so nobody is waiting for these packets yet.
-    pub(crate) is_partial: bool,
 }
 
 /// Consecutive packets of one flow, of which the first that is left is the *current* one.
@@ -216,18 +207,15 @@ impl RxBatch {
         self.header().traffic_class & ECN_MASK == ECN_MASK
     }
 
-    /// Looks at the BTHs of the packets that are left, without verifying any of them.
+    /// Whether none of the packets that are left ends a message or asks for an ACK, so that nobody is
+    /// waiting for them yet. This goes by headers that have not been verified.
     #[inline]
-    pub(crate) fn preview(&self) -> Option<Preview> {
+    pub(crate) fn is_partial(&self) -> bool {
         let mut rest = self.remaining();
-        let first_psn = rest.bth()?.psn();
         while rest.bth().is_some_and(|bth| bth.is_partial()) {
             rest = rest.skip(self.segment_len as usize);
         }
-        Some(Preview {
-            first_psn,
-            is_partial: rest.len == 0,
-        })
+        rest.len == 0
     }
 
     /// The interface on which the packets arrived.

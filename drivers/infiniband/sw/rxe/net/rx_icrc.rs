@@ -58,7 +58,7 @@ pub(super) struct IcrcVerifier {
 }
 
 impl IcrcVerifier {
-    /// For a batch whose first packet has `header` and a UDP payload of `segment_len` bytes.
+    /// Prepares the check of a batch whose first packet has `header` and a UDP payload of `segment_len` bytes.
     #[inline]
     pub(super) fn new(header: &IpUdpHeader, segment_len: usize) -> Self {
         Self {

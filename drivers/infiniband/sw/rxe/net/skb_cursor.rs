@@ -7,7 +7,6 @@ use rdma::span::{Source, Target};
 use roce::icrc::RESIDUE;
 use roce::invariant::{holds, Exact};
 use roce::wire::{Headers, BTH_LEN};
-use roce::Psn;
 
 /// A base transport header that has not been parsed or verified, as two big-endian numbers.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -22,11 +21,6 @@ impl RawBth {
     #[inline]
     pub(super) fn destination_qpn(self) -> u32 {
         Headers::destination_in(self.front).get()
-    }
-
-    #[inline]
-    pub(super) fn psn(self) -> Psn {
-        Psn::new(self.last_word)
     }
 
     /// Whether the packet neither ends a message nor asks for an ACK.

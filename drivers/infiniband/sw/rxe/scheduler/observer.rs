@@ -12,31 +12,35 @@ use kernel::sync::Arc;
 use kernel::time::{delay::fsleep, Delta};
 use roce::Nanos;
 
-/// The pause before another attempt, while an owner is neither done nor asleep.
+/// The pause before another attempt, while the QP's owner is neither done nor asleep.
 const RETRY: Delta = Delta::from_micros(100);
 
 impl QpTask {
-    /// For the owner, around a step that may sleep. Without memory, observers wait for the step.
+    /// The owner calls this before a step that may sleep.
+    ///
+    /// If there is no memory for a description, observers wait for the step to end.
     #[cold]
-    pub(super) fn set_asleep(&self, engine: Option<&Engine>, now: Nanos) {
-        let describe = |engine: &Engine| {
-            KBox::new(engine.describe_asleep(self.device(), now), GFP_NOWAIT).ok()
-        };
-        let description = engine.and_then(describe);
-        *self.asleep.lock() = description;
+    pub(super) fn leave_description(&self, engine: &Engine, now: Nanos) {
+        let description = KBox::new(engine.describe_asleep(self.device(), now), GFP_NOWAIT);
+        *self.asleep.lock() = description.ok();
     }
 
-    /// The QP as it is, or as it was before the step in which it sleeps, and then without its path.
+    /// The owner calls this after a step that may have slept.
+    #[cold]
+    pub(super) fn withdraw_description(&self) {
+        *self.asleep.lock() = None;
+    }
+
+    /// Describes the QP and its path.
+    ///
+    /// If its owner is asleep, the description is from before that step, and has no path.
     pub(crate) fn observe(self: &Arc<Self>) -> Result<(Description, Option<PathStatus>)> {
         loop {
             if let Some((_preemption, guard)) = self.owned.try_lock() {
-                let describe = |engine: &Engine| {
-                    (
-                        engine.describe(self.device(), clock::now()),
-                        engine.path_status(),
-                    )
-                };
-                let seen = guard.as_ref().map(|owned| describe(&owned.engine));
+                let seen = guard.as_ref().map(|owned| {
+                    let description = owned.engine.describe(self.device(), clock::now());
+                    (description, owned.engine.path_status())
+                });
                 if guard.try_unlock().is_err() {
                     self.wake_worker();
                 }

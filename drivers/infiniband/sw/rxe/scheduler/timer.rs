@@ -1,13 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A QP's timer. It only wakes a worker, so that no number of QPs keeps a CPU in interrupts.
+//! A QP's timer. It only wakes a worker, so that many QPs cannot keep a CPU in interrupts.
 //!
-//! Starting a timer is dear, and an ACK moves or calls off most deadlines. So a timer that is set
-//! for earlier stays, and catches up with the deadline when it expires.
+//! Starting a timer is costly, and an ACK moves or calls off most deadlines. So when the deadline
+//! moves later, the timer is left running. When it expires, it restarts itself for the new deadline.
 
-use super::policy::next_expiry;
 use super::QpTask;
-use crate::clock::now;
+use crate::clock;
 use crate::engine::Signal;
 use kernel::impl_has_hr_timer;
 use kernel::sync::atomic::Full;
@@ -37,22 +36,22 @@ impl_has_hr_timer! {
 }
 
 impl QpTask {
-    /// Sees that the QP runs by `deadline`, if there is one. For its owner.
+    /// Makes the QP run by `deadline`, if there is one. Only its owner may call this.
     #[inline]
     pub(super) fn set_timer(self: &Arc<Self>, armed: &mut Option<Armed>, deadline: Option<Nanos>) {
         let deadline = deadline.unwrap_or(NEVER);
-        // The timer changes `expiry` and then reads `deadline`, so one of us sees the other's change.
-        match deadline < self.deadline.read_once() {
-            true => _ = self.deadline.xchg(deadline, Full),
-            false => self.deadline.write_once(deadline),
+        if deadline < self.deadline.read_once() {
+            // We write `deadline` and then read `expiry`, and the timer does the opposite. With a
+            // full barrier on both sides, at least one of us sees the other's change.
+            self.deadline.xchg(deadline, Full);
+        } else {
+            self.deadline.write_once(deadline);
         }
         if deadline < self.expiry.read_once() {
-            // First, or the old handle would cancel the new expiry.
+            // Drop the old handle first, or it would cancel the new timer.
             *armed = None;
-            let now = now();
-            let expiry = next_expiry(now, deadline);
-            self.expiry.write_once(expiry);
-            *armed = Some(self.clone().start(between(now, expiry)));
+            self.expiry.write_once(deadline);
+            *armed = Some(self.clone().start(between(clock::now(), deadline)));
         }
     }
 }
@@ -61,14 +60,14 @@ impl HrTimerCallback for QpTask {
     type Pointer<'a> = Arc<Self>;
 
     fn run(this: ArcBorrow<'_, Self>, mut cx: HrTimerCallbackContext<'_, Self>) -> HrTimerRestart {
-        let (expired, now) = (this.expiry.xchg(NEVER, Full), now());
+        let expired = this.expiry.xchg(NEVER, Full);
+        let now = clock::now();
         match this.deadline.read_once() {
             NEVER => {}
             deadline if deadline <= now => Arc::from(this).signal(Signal::Work),
             deadline => {
-                let expiry = next_expiry(now, deadline);
-                this.expiry.write_once(expiry);
-                cx.forward_now(between(expired, expiry));
+                this.expiry.write_once(deadline);
+                cx.forward_now(between(expired, deadline));
                 return HrTimerRestart::Restart;
             }
         }

@@ -2,7 +2,7 @@
 
 //! The device as the network layer sees it.
 
-use super::{Runner, Scheduler};
+use super::Scheduler;
 use crate::counters::Count;
 use crate::engine::Signal;
 use crate::link::Batch;
@@ -22,7 +22,7 @@ impl Upper for Scheduler {
 
     fn receive(&self, qpn: u32, batch: RxBatch, rcu: &rcu::Guard) {
         match self.tasks.find(qpn, rcu) {
-            Some(task) => Runner::in_softirq(task, Batch::Wire(batch)),
+            Some(task) => task.run_in_softirq(Batch::Wire(batch)),
             None => self.device.counters.add(Count::NoQp, batch.packets()),
         }
     }
@@ -32,7 +32,9 @@ impl Upper for Scheduler {
         if members.is_empty() {
             self.device.counters.add(Count::NoQp, batch.packets());
         }
-        (members.iter()).for_each(|qpn| self.receive(qpn, batch.clone(), rcu));
+        for qpn in members.iter() {
+            self.receive(qpn, batch.clone(), rcu);
+        }
     }
 
     fn path_changed(&self, qpn: u32) {

@@ -57,15 +57,15 @@ impl cq::Operations<Rxe> for Cq {
                 None if is_exact => entries,
                 None => entries.next_power_of_two(),
             };
+            let delay = match user {
+                Some(_) => CqDelay::new(setting)?,
+                // A kernel consumer arms its CQs where it cannot sleep.
+                None => CqDelay::new(Setting::OFF)?,
+            };
             let cq = Self {
                 rxe: rxe.clone(),
                 is_exact,
-                // A kernel consumer arms its CQs where it cannot sleep.
-                delay: CqDelay::new(if user.is_some() {
-                    setting
-                } else {
-                    Setting::OFF
-                })?,
+                delay,
                 queue: queues::Cq::new(ring, size, handlers)?,
             };
             Ok(cq::Created {

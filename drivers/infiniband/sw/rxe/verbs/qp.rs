@@ -49,6 +49,7 @@ pub(crate) struct Qp {
 }
 
 impl Qp {
+    /// Fails unless the QP is in `state` or a later one.
     fn require(&self, state: State) -> Result {
         if !self.task.has_reached(state) {
             return Err(EINVAL);
@@ -72,7 +73,7 @@ impl Qp {
 
     /// Lets unsignaled requests that have arrived complete, before the error state flushes them.
     fn await_late_ack(&self) {
-        // Another thread may keep posting.
+        // Another thread may keep posting, so the wait has a limit.
         let deadline = clock::now().saturating_add(LONGEST_ACK_WAIT);
         let is_coming = || {
             self.task
@@ -162,7 +163,8 @@ impl qp::Operations<Rxe> for Qp {
     }
 
     fn query(self: &Arc<Self>, mask: Mask) -> Result<Report> {
-        // Only a consumer passes a mask, and needs an answer that agrees with its completions.
+        // `rdma resource` passes no mask, and must not wait for a page fault. The QP's consumer does
+        // wait, since it needs an answer that agrees with its completions.
         let description = if mask == Mask::default() {
             self.task.observe()?.0
         } else {
@@ -189,7 +191,7 @@ impl qp::Operations<Rxe> for Qp {
         let ring = &self.send_ring;
         let posted = ring.geometry.used(ring.producer(), ring.consumer());
         if posted > self.send_slots.read_once() {
-            // Without the memory, fewer requests are under way at once.
+            // If this finds no memory, the other requests just wait in the ring for a free slot.
             let _ = self.grow_send_queue(posted);
         }
         if self.is_strict {

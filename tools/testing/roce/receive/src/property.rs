@@ -4,10 +4,9 @@
 
 use crate::count::{Count, Counters};
 use crate::net::{Interface, IpUdpHeader};
-use crate::rx_batch::{Peeked, Preview, RxBatch};
+use crate::rx_batch::{Peeked, RxBatch};
 use crate::sender::{IcrcForm, Input, SentBatch};
 use roce::wire::{Headers, Operation, Parsed, BTH_LEN};
-use roce::Psn;
 use std::cell::RefCell;
 
 /// A value for each counter.
@@ -77,19 +76,14 @@ fn check_copy(batch: &RxBatch, payloads: &[u8], input: &mut Input<'_>) {
 }
 
 /// Checks that `batch`, which holds `packets`, is called partial only if each of them is.
-fn check_preview(packets: &[Vec<u8>], batch: &RxBatch) {
+fn check_partial(packets: &[Vec<u8>], batch: &RxBatch) {
     let front = |packet: &[u8]| u64::from_be_bytes(packet[..8].try_into().unwrap());
     let last_word = |packet: &[u8]| u32::from_be_bytes(packet[8..BTH_LEN].try_into().unwrap());
     let is_partial = |packet: &Vec<u8>| {
         packet.len() >= BTH_LEN && Headers::is_partial(front(packet), last_word(packet))
     };
-    let preview = batch.preview();
     if packets[0].len() >= BTH_LEN {
-        let expected = Preview {
-            first_psn: Psn::new(last_word(&packets[0])),
-            is_partial: packets.iter().all(is_partial),
-        };
-        assert_eq!(preview, Some(expected));
+        assert_eq!(batch.is_partial(), packets.iter().all(is_partial));
     }
 }
 
@@ -114,7 +108,7 @@ fn receive(sent: &SentBatch, tally: &Tally, input: &mut Input<'_>) -> Vec<bool> 
         end += batch.packets() as usize;
         assert!(end > start);
         assert_eq!(qpn.is_none(), sent.packets[start].len() < BTH_LEN);
-        check_preview(&sent.packets[start..end], &batch);
+        check_partial(&sent.packets[start..end], &batch);
 
         while let Some(peeked) = batch.peek(tally) {
             assert_eq!(Some(peeked.headers.destination.get()), qpn);

@@ -45,7 +45,6 @@ pub fn conversation(bytes: &[u8]) {
     }
     for end in &mut world.ends {
         end.budget = input.pick(&[64, 1, 11, 1000]);
-        end.puts_off = input.pick(&[false, false, true]);
         end.node.blocking = input.pick(&[0.0, 0.0, 0.02, 0.5]);
         end.node.store_limit = input.pick(&[MAX_WINDOW as usize, MAX_WINDOW as usize, 5, 0]);
     }

@@ -98,11 +98,11 @@ fn encode_arguments(opcode: &WrOpcode, slot: &mut [u8]) {
             field::put_u64(slot, offset::ATOMIC_SWAP, swap);
         }
         WrOpcode::Atomic(Atomic::FetchAdd(addend)) => {
-            field::put_u64(slot, offset::ATOMIC_COMPARE_ADD, addend)
+            field::put_u64(slot, offset::ATOMIC_COMPARE_ADD, addend);
         }
         WrOpcode::AtomicWrite(value) => field::put(slot, offset::DATA, value),
         WrOpcode::Flush(flush) => {
-            field::put(slot, offset::FLUSH_TYPE, [flush.placement(), flush.level()])
+            field::put(slot, offset::FLUSH_TYPE, [flush.placement(), flush.level()]);
         }
         WrOpcode::Send(_) | WrOpcode::Write(_) | WrOpcode::Read | WrOpcode::Local(_) => {}
     }

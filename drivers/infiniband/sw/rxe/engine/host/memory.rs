@@ -10,7 +10,8 @@ use roce::invariant::Exact;
 use roce::{Access, Atomic, Fault, Flush, Memory, Packet, Range, Reason, Rkey, Sink};
 
 impl QpHost<'_> {
-    /// Lets `fill` write each piece of `len` bytes of `sink`, given the piece's offset in them.
+    /// Writes `len` bytes to `sink`. `fill` is called for each contiguous piece of memory, with the
+    /// piece's offset within those bytes.
     #[inline]
     fn fill(
         &mut self,
@@ -102,6 +103,7 @@ impl<'a> Memory for QpHost<'a> {
             .invalidate_for_peer(rkey.0, outstanding)
     }
 
+    /// Carries out request `index`, which sends no packet: it binds, registers or invalidates a key.
     fn execute(&mut self, index: u32) -> Result<(), Fault> {
         let operand = self.resources.queues.sends.operand(index);
         let outstanding = self.resources.queues.outstanding();

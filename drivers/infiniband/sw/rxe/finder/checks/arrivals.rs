@@ -67,7 +67,7 @@ impl Arrivals {
     pub(crate) fn receive_too_short(&self, scene: &mut Scene<'_>) {
         let len = self.last_len;
         let room = scene.queues.receive_sges().map_or(0, |sges| sges.total());
-        // Anybody may send a datagram that is too long by more than the GRH.
+        // The receiver is to blame only if the payload alone would fit, so that it forgot the GRH.
         if scene.link.is_datagram() && len <= room {
             scene.report(
                 scene.queues.describe_receive(),

@@ -37,7 +37,7 @@ struct Filled {
 
 /// The READs and atomic operations of one send queue that are posted and not complete.
 pub(crate) struct Reads {
-    /// The buffers of those since the last fence.
+    /// The buffers of those that were posted since the last fence.
     buffers: Fifo<Filled>,
     /// How many have been posted since the last fence.
     unfenced: u32,
@@ -46,7 +46,7 @@ pub(crate) struct Reads {
 }
 
 impl Reads {
-    /// For a send queue with so many scatter entries in all, unless memory is short. May sleep.
+    /// Makes room for a send queue of `sges` scatter entries in all, unless memory is short. May sleep.
     pub(crate) fn new(sges: u32) -> Option<Self> {
         Some(Self {
             buffers: Fifo::new(sges.min(BUFFERS))?,

@@ -16,22 +16,22 @@ use roce::{Request, Status, WrOpcode};
 use rxe_common::event::{self, EarlierRead, Mistake};
 use rxe_common::strict::Check;
 
-/// About how many bytes are checksummed while a QP is owned.
+/// About how many bytes one round of inspection may checksum. Preemption is off meanwhile.
 pub(crate) const INSPECTION_BUDGET: u32 = 512 << 10;
-/// What inspecting a request costs apart from that, in the same unit.
+/// What a request takes of that budget, apart from the bytes of its buffers.
 const REQUEST_COST: u32 = SAMPLE_BYTES;
 
 /// A request between its inspection and its completion.
 #[derive(Clone, Copy)]
 struct Posted {
     name: event::Request,
-    /// That of its buffers, if they have to stay as they are and have not been reported.
+    /// The checksum of its buffers. It is `None` if they may change, or a change has been reported.
     checksum: Option<u32>,
     /// The [count of arrivals](super::Arrivals::count) when its last packet was first sent.
     arrivals_when_sent: Option<u32>,
     /// It is a READ or an atomic operation.
     is_read: bool,
-    /// The key of the peer's memory, unless it has been reported.
+    /// The key of the peer's memory. It is `None` once a mistake in it has been reported.
     rkey: Option<u32>,
 }
 
@@ -46,7 +46,7 @@ impl Posted {
         }
     }
 
-    /// Reports it if the bytes in `sges` have changed since its post.
+    /// Reports a mistake if the bytes in `sges` have changed since its post.
     fn check_buffers(&mut self, scene: &mut Scene<'_>, mut sges: Sges<'_>) {
         let Some(posted) = self.checksum else {
             return;
@@ -80,13 +80,13 @@ fn buffer(sge: Sge) -> Buffer {
 
 /// The requests of one send queue that have been inspected, and have not completed.
 pub(crate) struct Requests {
-    /// By their indices.
+    /// The requests, by their indices in the send queue.
     posted: Fifo<Option<Posted>>,
     reads: Reads,
 }
 
 impl Requests {
-    /// For `window` requests of up to `max_sge` buffers, unless memory is short. May sleep.
+    /// Makes room for `window` requests of up to `max_sge` buffers, unless memory is short. May sleep.
     pub(crate) fn new(window: u32, max_sge: u32) -> Option<Self> {
         Some(Self {
             posted: Fifo::new(window)?,
@@ -104,7 +104,9 @@ impl Requests {
         Some(self.posted.get(index)??.name)
     }
 
-    /// Notes the next request, which is malformed or will only be flushed. Returns the cost.
+    /// Notes the next request, which is malformed or will only be flushed.
+    ///
+    /// Returns what that has cost of the [`INSPECTION_BUDGET`].
     pub(crate) fn skip(&mut self, name: event::Request) -> u32 {
         self.posted.push(Some(Posted::new(name)));
         REQUEST_COST
@@ -197,7 +199,7 @@ impl Requests {
         checksum(scene.memory, sges)
     }
 
-    /// The transport has read request `index`.
+    /// Checks the length of request `index`, which the transport has just read.
     pub(crate) fn fetched(&self, scene: &mut Scene<'_>, index: u32, request: &Request) {
         if scene.is_oversized(request) {
             let mistake = Mistake::DatagramTooLong {
@@ -208,7 +210,7 @@ impl Requests {
         }
     }
 
-    /// Datagram `index` finds no address handle.
+    /// Reports datagram `index`, which finds no address handle, if the program has destroyed that.
     pub(crate) fn handle_lost(&self, scene: &mut Scene<'_>, index: u32) {
         let Operand::AddressHandle(number) = scene.queues.sends.operand(index) else {
             return;
@@ -222,7 +224,8 @@ impl Requests {
         }
     }
 
-    /// The bytes of request `index` up to `end` are about to be sent, after so many `arrivals`.
+    /// Request `index` is about to have sent its first `end` bytes. If that is all of it, this checks
+    /// that its buffers are unchanged. `arrivals` is [`super::Arrivals::count`].
     pub(crate) fn sending(&mut self, scene: &mut Scene<'_>, index: u32, end: u32, arrivals: u32) {
         let Some(Some(posted)) = self.posted.get_mut(index) else {
             return;
@@ -236,7 +239,8 @@ impl Requests {
         }
     }
 
-    /// Request `index`, the oldest, is about to complete, after so many `arrivals`.
+    /// Checks the buffers and keys of request `index`, the oldest, which is about to complete.
+    /// `arrivals` is [`super::Arrivals::count`].
     pub(crate) fn completing(
         &mut self,
         scene: &mut Scene<'_>,

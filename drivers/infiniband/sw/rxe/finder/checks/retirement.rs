@@ -12,14 +12,14 @@ use super::super::fifo::Fifo;
 pub(crate) struct Excess {
     /// The number if the completions that are in the CQ have not been seen.
     pub(crate) unless_polled: u32,
-    /// The number even if they all have.
+    /// The number even if all of those have been seen.
     pub(crate) in_any_case: u32,
 }
 
 /// A completion that may not have been polled.
 #[derive(Clone, Copy, Default)]
 struct Completion {
-    /// How many its CQ had had before it.
+    /// How many completions its CQ had received before this one.
     number: u32,
     /// Polling it frees the slots of all requests before this index.
     frees_until: u32,
@@ -32,7 +32,7 @@ pub(crate) struct Retirement {
 }
 
 impl Retirement {
-    /// For a send queue of `depth`, unless memory is short. May sleep.
+    /// Makes room for a send queue of `depth`, unless memory is short. May sleep.
     pub(crate) fn new(depth: u32) -> Option<Self> {
         Some(Self {
             unpolled: Fifo::new(depth.saturating_add(1))?,

@@ -25,7 +25,7 @@ pub(crate) struct SendQueueUse {
 }
 
 impl SendQueueUse {
-    /// For a send queue of `depth`, unless memory is short. May sleep.
+    /// Starts counting for a send queue of `depth`, unless memory is short. May sleep.
     pub(crate) fn new(depth: u32) -> Option<Self> {
         Some(Self {
             end: 0,
@@ -79,12 +79,12 @@ impl SendQueueUse {
                     first,
                     first_index,
                     count,
-                })
+                });
             }
         }
     }
 
-    /// Sees what has been polled, and acquits the suspects if that makes room for the first.
+    /// Frees the slots of what has been polled, and forgets the suspects if the first of them now fits.
     fn see_polls(&mut self, scene: &Scene<'_>) {
         let cq = scene.queues.send_cq.occupancy();
         self.retirement.polled(cq.produced, cq.waiting);

@@ -165,7 +165,7 @@ impl Injector {
 
     /// Lets the rules count `occasion`, and returns what those that fire call for.
     ///
-    /// What they do to the port or the device is done here. For any context.
+    /// What they do to the port or the device is done here. Works in any context.
     #[cold]
     pub(super) fn offer(&self, victim: &Victim, occasion: Occasion) -> Effect {
         let who = &victim.who;
@@ -248,7 +248,7 @@ impl Injector {
         }
     }
 
-    /// Fails a verb if a rule says so. For any context.
+    /// Fails a verb if a rule says so. Works in any context.
     #[inline]
     pub(crate) fn admit(&self, call: Call) -> Result {
         if !self.has_verb_rules.read_once() && !self.is_fatal() {

@@ -70,7 +70,7 @@ impl InjectionWorker {
         self.scheduler.device.handle.name()
     }
 
-    /// Has [`Self::catch_up`] run soon. For any context.
+    /// Has [`Self::catch_up`] run soon. Works in any context.
     pub(super) fn wake(self: &Arc<Self>) {
         // Work that is queued already will see the news too.
         let _ = self.scheduler.device.workqueues.event.enqueue(self.clone());

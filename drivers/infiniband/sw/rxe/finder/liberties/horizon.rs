@@ -18,17 +18,19 @@ impl Horizon {
         Self(Atomic::new(0))
     }
 
-    /// Another request will have been sent by `time`.
+    /// Moves the horizon on to `time`, unless it is later already.
     pub(crate) fn extend_to(&self, time: Nanos) {
-        // A race loses only the difference between two times that were chosen together.
+        // If two callers race, the earlier time may win. That is harmless: both were reckoned from
+        // the same moment, so the wait is only a little shorter.
         self.0.store(self.0.load(Relaxed).max(time), Relaxed);
     }
 
+    /// Whether a delayed request may still be unsent.
     pub(crate) fn is_ahead(&self) -> bool {
         self.0.load(Relaxed) > clock::now()
     }
 
-    /// Sleeps until that time.
+    /// Sleeps until the delayed requests have been sent.
     pub(crate) fn wait(&self) {
         let left = self.0.load(Relaxed).saturating_sub(clock::now());
         if left > 0 {
@@ -55,7 +57,8 @@ impl CqDelay {
         }
     }
 
-    /// Sleeps before the CQ is armed. Without the delays, those completions could have come first.
+    /// Sleeps until the delayed requests have been sent. Call this before arming the CQ, so that a
+    /// delay cannot hide from a program that it arms too late.
     #[inline]
     pub(crate) fn wait(&self) {
         if let Some(horizon) = &self.0 {

@@ -86,7 +86,7 @@ impl LateWrite {
         let Some(kept) = self.kept.take() else {
             return;
         };
-        // They were allowed when they came. A region that has gone since needs none.
+        // The write was checked when it came, so it fails only if the region has gone since.
         let _ = scene.memory.write(kept.range, true, |offset, mut target| {
             target.copy_from(Source::from(&self.bytes[..]).slice(offset, usize::MAX));
             Ok(())

@@ -46,7 +46,7 @@ struct Receiver {
 
 /// When each request of one QP may begin.
 pub(crate) struct Starts {
-    /// By the requests' indices.
+    /// The requests, by their indices in the send queue.
     planned: Fifo<Planned>,
     /// How many of them claim a receive.
     claims: u32,
@@ -63,7 +63,7 @@ pub(crate) struct Starts {
 }
 
 impl Starts {
-    /// For `window` requests under way, unless memory is short. May sleep.
+    /// Makes room for `window` requests under way, unless memory is short. May sleep.
     pub(crate) fn new(window: u32, send_cq: CqDelay) -> Option<Self> {
         Some(Self {
             planned: Fifo::new(window)?,
@@ -145,7 +145,7 @@ impl Starts {
         at
     }
 
-    /// Tells those who must wait for a delayed request.
+    /// Makes the verbs that must not overtake a delayed request, such as arming its CQs, wait for it.
     fn announce(&self, scene: &Scene<'_>, request: Planned, receiver: Option<Receiver>) {
         if request.at == 0 {
             return;

@@ -207,7 +207,7 @@ impl Mkey {
         }
     }
 
-    /// Checks an access and lets `access` make it, with softirqs off.
+    /// Checks that `by` may use `range`, and then calls `access` with that memory, with softirqs off.
     #[inline]
     pub(crate) fn open<R>(
         &self,

@@ -265,7 +265,7 @@ fn report_refusal(qp: &Qp, engine: &Engine, to: u32, refusal: &Refusal) {
 /// Makes a change, or reports why not.
 pub(super) fn modify(qp: &Qp, mask: Mask, given: &Attributes, address: Option<&Address>) -> Result {
     let device = &qp.rxe.device;
-    // Its error waits, since one in the mask or in a value is the better explanation.
+    // An error of this is reported last, since a wrong mask or value explains the refusal better.
     let prepared = Prepared::new(device, given, address);
     qp.task.control(|engine, step| {
         let from = engine.transport.state() as u32;

@@ -63,7 +63,7 @@ fn translate(wr: &SendWr<'_, Rxe>) -> Result<SendWqe> {
     })
 }
 
-/// Adds `wr` to `ring`, to which nothing else is adding. For any context.
+/// Adds `wr` to `ring`, to which nothing else is adding. Works in any context.
 pub(super) fn send(ring: &Ring, limits: &Limits, wr: &SendWr<'_, Rxe>) -> Result {
     let wqe = translate(wr)?;
     let mut entry = [0; LONGEST_ENTRY];
