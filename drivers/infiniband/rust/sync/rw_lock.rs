@@ -68,6 +68,7 @@ impl<T> RwLock<T> {
         Some(self.read_at_once())
     }
 
+    /// Locks for reading, even ahead of a writer that waits.
     #[inline]
     fn read_at_once(&self) -> ReadGuard<'_, T> {
         // SAFETY: The lock is initialised by the type invariant; the guard unlocks it.

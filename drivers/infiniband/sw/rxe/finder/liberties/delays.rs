@@ -10,10 +10,11 @@ use roce::Nanos;
 const MS: Nanos = 1_000_000;
 const LONG: Nanos = 10 * MS;
 const SHORT: Nanos = MS;
-/// A QP's first delays, so many, are long.
+/// How many of a QP's first delays are long.
 const LONG_DELAYS: u32 = 8;
-/// After so many delays, each is followed by a [`REST`] in which nothing is delayed.
+/// After this many delays, each is followed by a [`REST`].
 const RESTLESS_DELAYS: u32 = 1024;
+/// A time in which nothing is delayed.
 const REST: Nanos = 15 * MS;
 
 #[derive(Default)]
@@ -23,7 +24,8 @@ pub(crate) struct Delays {
 }
 
 impl Delays {
-    /// Until when to put off what is due `now`, if at all.
+    /// Until when to put off what is due `now`. A QP that has had many delays gets none for a while
+    /// after each.
     pub(crate) fn next(&mut self, now: Nanos) -> Option<Nanos> {
         if self.count >= RESTLESS_DELAYS && now < self.latest_end.saturating_add(REST) {
             return None;
