@@ -2,7 +2,12 @@
 
 //! What can happen in a run. Events are facts: [`crate::report`] judges them and words them.
 
+mod stack;
+
+pub use stack::{Frame, Role, Stack};
+
 use anyhow::ensure;
+use ferroce_protocol::Reason;
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
@@ -10,6 +15,9 @@ use std::time::Duration;
 pub enum Event {
     // These are sent as they happen.
     Driver(DriverEvent),
+    Refusal(Refusal),
+    /// Only if the job asks for a list of the calls.
+    Call(Call),
     Death(Death),
     OutOfMemory(OutOfMemory),
 
@@ -17,6 +25,7 @@ pub enum Event {
     /// The limit of `--timeout` has passed. The command adds this one itself.
     TimeUp(Duration),
     Qps(QpList),
+    Threads(Threads),
     WaitFor(WaitFor),
 
     // These are sent when all processes have gone.
@@ -35,18 +44,31 @@ pub struct Process {
     pub pid: u32,
 }
 
-/// An event of the driver's, in its own encoding. Only bytes that decode become one.
+/// An event of the driver's, with the stacks of the calls that it concerns.
 #[derive(Clone, Serialize, Deserialize)]
-#[serde(try_from = "Vec<u8>")]
-pub struct DriverEvent(Vec<u8>);
+pub struct DriverEvent {
+    pub encoded: Encoded,
+    pub stacks: Vec<Stack>,
+}
 
 impl DriverEvent {
+    pub fn decode(&self) -> rxe_common::event::Event<'_> {
+        self.encoded.decode()
+    }
+}
+
+/// An event in the driver's own encoding. Only bytes that decode become one.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(try_from = "Vec<u8>")]
+pub struct Encoded(Vec<u8>);
+
+impl Encoded {
     pub fn decode(&self) -> rxe_common::event::Event<'_> {
         rxe_common::event::Event::decode(&self.0).expect("it decoded when it was made")
     }
 }
 
-impl TryFrom<Vec<u8>> for DriverEvent {
+impl TryFrom<Vec<u8>> for Encoded {
     type Error = anyhow::Error;
 
     fn try_from(bytes: Vec<u8>) -> anyhow::Result<Self> {
@@ -56,6 +78,40 @@ impl TryFrom<Vec<u8>> for DriverEvent {
         );
         Ok(Self(bytes))
     }
+}
+
+/// A verb or a post has returned an error. A process tells of each site's failure once.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Refusal {
+    pub process: Process,
+    pub device: String,
+    /// Its name in C.
+    pub function: String,
+    pub errno: i32,
+    pub reason: Option<Reason>,
+    pub stack: Option<Stack>,
+}
+
+/// The first time that a host has done something that can fail, from one stack.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Call {
+    pub host: String,
+    /// As an injection rule names it, such as `reg_mr` or `send`.
+    pub action: String,
+    /// Its place among all that such a rule counts on the host.
+    pub nth: u64,
+    pub stack: Option<Stack>,
+}
+
+/// Threads of one process that all have the same stack.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Threads {
+    pub process: Process,
+    pub host: Option<String>,
+    pub uses_rdma: bool,
+    pub ids: Vec<u32>,
+    /// `None` for threads that could not be stopped.
+    pub stack: Option<Stack>,
 }
 
 /// How often one device has seen a check broken. The count is whole even if events were lost.
@@ -73,6 +129,8 @@ pub struct Death {
     pub host: Option<String>,
     pub signal: i32,
     pub had_device_open: bool,
+    /// Only in strict mode, or with a device open.
+    pub stack: Option<Stack>,
 }
 
 /// The guest's kernel has killed a process to get memory.
@@ -88,6 +146,7 @@ pub struct OutOfMemory {
 pub struct QpList {
     pub failed: Vec<FailedQp>,
     pub stalled: Vec<StalledQp>,
+    pub armed_late: Vec<ArmedLate>,
     pub unlisted: Vec<UnlistedHost>,
 }
 
@@ -135,6 +194,16 @@ pub struct StalledQp {
     pub path_error: Option<String>,
     pub next_waiting_for: Option<String>,
     pub depths: Vec<Depth>,
+    /// Where its oldest request was posted.
+    pub stack: Option<Stack>,
+}
+
+/// A CQ that is armed, and holds completions which came before that.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct ArmedLate {
+    /// A QP that completes there.
+    pub qp: Qp,
+    pub cq: Depth,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -144,7 +213,7 @@ pub struct Depth {
     pub size: u64,
 }
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Queue {
     Send,
     Receive,
@@ -190,6 +259,7 @@ pub struct Traffic {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct DeviceTraffic {
+    pub host: String,
     pub device: String,
     pub sent_packets: u64,
     pub received_packets: u64,

@@ -6,17 +6,18 @@
 
 use crate::event::InjectionCount;
 use crate::hosts::{namespace, Host, MAX_HOSTS};
+use crate::switches;
 use anyhow::{anyhow, bail, ensure, Context, Result};
+use ferroce_protocol::RULES;
 use rustix::mount::{mount, MountFlags};
-use rxe_common::injection::{Name, Pattern, Rule, MAX_RULES};
+use rxe_common::injection::{Action, Name, Pattern, Rule, MAX_RULES};
 use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 
-/// Not under `/sys`, which each host mounts anew.
+/// Where [`RULES`] is.
 const DEBUGFS: &str = "/run/ferroce/debug";
-const RULES: &str = "/run/ferroce/debug/rdma_rxe/faults";
 /// What the driver listed before each `fault clear`.
 const CLEARED: &str = "/run/ferroce/cleared-faults";
 /// Each rule that the driver has taken from us. It forgets those of a device that is deleted.
@@ -82,6 +83,11 @@ pub fn set_up(lines: &[String]) -> Result<()> {
 fn give(rule: &str) -> std::io::Result<()> {
     let line = format!("{rule}\n");
     append(RULES, &line)?;
+    if let Ok(Action::Verb(verb, _)) = parse(rule).map(|rule| rule.action) {
+        if verb.is_in_library() {
+            switches::note_rule(verb)?;
+        }
+    }
     append(GIVEN, &line)
 }
 

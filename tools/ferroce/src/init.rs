@@ -2,35 +2,45 @@
 
 //! The guest's first process: it does the job, and reports how that ended.
 
+mod address_space;
 mod capture;
 mod core_file;
 mod deaths;
 mod driver_events;
+mod dump;
 mod follower;
 mod hang;
 mod library;
+mod library_calls;
 mod mounts;
 mod network;
 mod observers;
 mod processes;
 mod program;
+mod refusals;
+mod sites;
 mod streams;
 mod strict;
+mod symbols;
 mod task;
+mod threads;
 mod tracing;
 mod traffic;
+mod unwind;
 
 use crate::channel::{Channel, FromGuest, Outcome, Receiver, Sender, ToGuest};
-use crate::faults;
+use crate::event::Event;
 use crate::hosts::Host;
 use crate::job::{Driver, Job};
 use crate::status::StartFailure;
+use crate::{faults, switches};
 use anyhow::{bail, ensure, Context, Result};
 use nix::libc;
 use observers::Observers;
 use rustix::fs::{Mode, OFlags};
 use rustix::process::{self, Pid, Signal};
 use rustix::termios::{self, OptionalActions};
+use sites::Sites;
 use std::fs::{self, File};
 use std::sync::Arc;
 use std::thread;
@@ -93,12 +103,14 @@ fn work(
         network::load_driver(rdma).context("cannot load the driver")?;
     }
     mounts::set_up(job, &hosts).context("cannot set up the guest's files")?;
+    let sites = Sites::default();
     let mut observers = None;
     if let Some(rdma) = &job.rdma {
         library::install(&rdma.library).context("cannot install libferroce.so")?;
         network::build(&hosts, rdma)?;
-        observers = Some(Observers::start(rdma, &hosts, to_command)?);
+        observers = Some(Observers::start(rdma, &hosts, &sites, to_command)?);
         if rdma.driver == Driver::Ferroce {
+            switches::create(rdma.strict.as_ref()).context("cannot set libferroce.so up")?;
             faults::set_up(&rdma.injection_rules)?;
         }
     }
@@ -111,6 +123,7 @@ fn work(
                 program,
                 streams: streams.controls(),
                 driver: job.rdma.as_ref().map(|rdma| rdma.driver),
+                sites,
                 to_command: to_command.clone(),
             };
             thread::spawn(move || servant.obey(from_command));
@@ -118,6 +131,7 @@ fn work(
         }
         Err(error) => Outcome::NotStarted(StartFailure::new(&job.program.command[0], &error)),
     };
+    deaths::await_stack();
     if processes::end_all().is_err() {
         // That puts the stacks of the blocked tasks in the log.
         let _ = fs::write("/proc/sysrq-trigger", "w");
@@ -143,6 +157,7 @@ struct Servant {
     program: Pid,
     streams: Arc<Controls>,
     driver: Option<Driver>,
+    sites: Sites,
     to_command: Sender<FromGuest>,
 }
 
@@ -160,8 +175,13 @@ impl Servant {
                 }
                 ToGuest::Stop => {
                     // This comes first, because the QPs go with their processes.
-                    for event in hang::events(self.driver) {
+                    for event in hang::events(self.driver, &self.sites) {
                         self.to_command.send_event(event)?;
+                    }
+                    if self.driver.is_some() {
+                        for threads in threads::list() {
+                            self.to_command.send_event(Event::Threads(threads))?;
+                        }
                     }
                     processes::kill_all();
                 }

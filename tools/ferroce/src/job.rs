@@ -57,6 +57,19 @@ pub struct Library {
 pub struct Strict {
     /// The checks and liberties that are switched off.
     pub allowed: Vec<String>,
+    /// Whether to send an event for each site where something can fail.
+    pub lists_calls: bool,
+}
+
+impl Strict {
+    /// As the driver's file `strict` takes it.
+    pub fn setting(&self) -> String {
+        let mut setting = String::from("on");
+        for check in &self.allowed {
+            setting += &format!(" -{check}");
+        }
+        setting
+    }
 }
 
 #[derive(Serialize, Deserialize)]

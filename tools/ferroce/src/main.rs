@@ -20,6 +20,8 @@ mod provider;
 mod report;
 mod run;
 mod status;
+mod sweep;
+mod switches;
 mod units;
 
 use anyhow::Result;
@@ -48,6 +50,7 @@ fn ferroce(options: Ferroce) -> Result<u8> {
     match options.subcommand {
         Subcommand::Run { guest, command } => run::run(&guest, command),
         Subcommand::Shell { guest } => run::shell(&guest),
+        Subcommand::Sweep(options) => sweep::run(&options),
         Subcommand::Doctor => doctor::run(),
         Subcommand::Init => init::run(),
         Subcommand::Hosts(request) => commands::make_hosts(request),

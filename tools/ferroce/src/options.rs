@@ -2,7 +2,7 @@
 
 //! The command lines. `Documentation/ferroce.rst` is their manual page.
 
-use crate::criteria::{Allowance, Criteria, TrafficNeed};
+use crate::criteria::{Allowance, Allowed, Criteria, TrafficNeed};
 use crate::hosts::{Impairments, MAX_HOSTS};
 use crate::job::Driver;
 use crate::units;
@@ -57,6 +57,8 @@ pub enum Subcommand {
         #[command(flatten)]
         guest: Guest,
     },
+    /// Run a program once for each place where something can fail, and fail it there
+    Sweep(Sweep),
     /// Check this machine's own Soft-RoCE, and say how to cure what is wrong
     Doctor,
     /// Be the guest's first process
@@ -65,6 +67,30 @@ pub enum Subcommand {
     /// Make hosts in a guest of the test rig
     #[command(hide = true, subcommand)]
     Hosts(HostsRequest),
+}
+
+#[derive(Args)]
+pub struct Sweep {
+    /// How many guests run at once [default: the machine's CPUs]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..))]
+    pub jobs: Option<u16>,
+    /// What counts as one place
+    #[arg(long, value_enum, ignore_case = true, default_value_t)]
+    pub each: Each,
+    #[command(flatten)]
+    pub guest: Guest,
+    /// The program and its arguments
+    #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
+    pub command: Vec<OsString>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
+pub enum Each {
+    /// A line that makes a call
+    #[default]
+    Line,
+    /// Each way in which the program comes to such a line
+    Stack,
 }
 
 #[derive(Args)]
@@ -111,11 +137,11 @@ impl Guest {
             ensure!(!testing.strict, "--strict {cure}");
             ensure!(testing.fault.is_empty(), "--fault {cure}");
         }
-        for allowance in &testing.allow {
+        for Allowed { rule, .. } in &testing.allow {
             ensure!(
-                testing.strict || *allowance == Allowance::Unfired,
+                testing.strict || *rule == Allowance::Unfired,
                 "--allow {0} needs --strict, since {0} is one of its rules",
-                allowance.name()
+                rule.name()
             );
         }
         let traffic = if testing.require_traffic {
@@ -140,21 +166,28 @@ pub struct Testing {
     /// Report what would fail on hardware, and show why each QP fails
     #[arg(long)]
     pub strict: bool,
-    /// Switch this rule of --strict off, or with 'unfired' let a fault never fire; repeatable
-    #[arg(long, value_name = "RULE", value_delimiter = ',')]
-    #[arg(value_parser = Allowance::parse, long_help = about_allow())]
-    pub allow: Vec<Allowance>,
+    /// Switch a rule of --strict off, everywhere or in one function or library; repeatable
+    #[arg(long, value_name = "RULE[:PLACE]", value_delimiter = ',')]
+    #[arg(value_parser = Allowed::parse, long_help = about_allow())]
+    pub allow: Vec<Allowed>,
     /// Make something fail, as in 'a send nth=7 status=REM_ACCESS_ERR'; repeatable
     #[arg(long, value_name = "RULE")]
     pub fault: Vec<String>,
     /// Fail the run if it moves no RoCE packet
     #[arg(long)]
     pub require_traffic: bool,
+    /// Write how the run ended, and all that was reported, to FILE as JSON
+    #[arg(long, value_name = "FILE")]
+    pub report: Option<PathBuf>,
+    /// For `ferroce sweep`: put each place where something can fail in the report
+    #[arg(long, hide = true, requires = "strict")]
+    pub list_calls: bool,
 }
 
 fn about_allow() -> String {
     format!(
-        "Switch this rule of --strict off, or with 'unfired' let a fault never fire; repeatable. \
+        "Switch a rule of --strict off, or with 'unfired' let a fault never fire; repeatable. \
+         With :PLACE it is off only for stacks that pass through that function or library. \
          The rules are:\n  {}",
         Allowance::names().join("\n  ")
     )

@@ -4,6 +4,9 @@
 
 mod hang;
 mod journal;
+pub mod json;
+mod refusal;
+pub mod stack;
 #[cfg(test)]
 mod tests;
 pub mod text;
@@ -20,6 +23,8 @@ pub struct Report {
     pub ending: Ending,
     /// In the order of their arrival, with repeats folded into the first.
     pub events: Vec<Entry>,
+    /// How many mistakes `--allow` has excused by their stacks, for each check by its name.
+    pub excused: BTreeMap<&'static str, u64>,
     pub criteria: Criteria,
 }
 
@@ -35,6 +40,15 @@ pub enum Ending {
 }
 
 impl Report {
+    pub fn new(ending: Ending, journal: Journal) -> Self {
+        Self {
+            ending,
+            events: journal.entries,
+            excused: journal.excused,
+            criteria: journal.criteria,
+        }
+    }
+
     pub fn status(&self) -> u8 {
         match &self.ending {
             Ending::Exited(0) if !self.meets_criteria() => status::CRITERIA_NOT_MET,
@@ -53,7 +67,7 @@ impl Report {
     /// How often each check of strict mode was broken, by its name.
     fn breaches(&self) -> BTreeMap<&str, u64> {
         let mut reported = BTreeMap::new();
-        let mut counted = BTreeMap::new();
+        let mut counted = BTreeMap::<&str, u64>::new();
         for Entry { event, count } in &self.events {
             match event {
                 Event::Driver(event) => {
@@ -72,9 +86,11 @@ impl Report {
         }
         // Events can be lost, and so can a device's count, if the program deletes the device.
         for (check, count) in counted {
+            let excused = self.excused.get(check).copied().unwrap_or_default();
             let total: &mut u64 = reported.entry(check).or_default();
-            *total = (*total).max(count);
+            *total = (*total).max(count.saturating_sub(excused));
         }
+        reported.retain(|_, count| *count > 0);
         reported
     }
 
@@ -109,5 +125,7 @@ fn broken_check(kind: Kind<'_>) -> Option<Check> {
 
 /// Whether a death breaks the check `crash`.
 fn is_crash(death: &Death, criteria: &Criteria) -> bool {
-    criteria.is_strict && death.had_device_open && !criteria.allows(Allowance::Crash)
+    criteria.is_strict
+        && death.had_device_open
+        && !criteria.allows_at(Allowance::Crash, death.stack.as_slice())
 }

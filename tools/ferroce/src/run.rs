@@ -17,13 +17,14 @@ use crate::criteria::Criteria;
 use crate::hosts::Host;
 use crate::job::Job;
 use crate::options::Guest;
-use crate::report::{text, Ending, Journal, Report};
+use crate::report::{json, text, Ending, Journal, Report};
 use anyhow::{Context, Result};
 use kernel::{Kernel, Stopped};
 use relay::Relay;
 use signal_hook::consts::SIGQUIT;
 use std::ffi::OsString;
 use std::fs::File;
+use std::io::Write;
 use std::path::Path;
 use std::sync::{mpsc, Arc, Mutex, PoisonError};
 use terminal::RawMode;
@@ -52,20 +53,28 @@ pub fn shell(options: &Guest) -> Result<u8> {
         );
     }
     eprintln!("This shell is on host a. `on HOST COMMAND` runs a command on another.");
-    conclude(&run_job(options, criteria, job)?)
+    run_and_conclude(options, criteria, job)
 }
 
 /// `ferroce run`
 pub fn run(options: &Guest, command: Vec<OsString>) -> Result<u8> {
     let criteria = options.criteria()?;
     let job = caller::job(options, &criteria, command)?;
-    conclude(&run_job(options, criteria, job)?)
+    run_and_conclude(options, criteria, job)
 }
 
-/// Shows the summary, and returns the exit status.
-fn conclude(report: &Report) -> Result<u8> {
-    for paragraph in text::summary(report) {
+/// Shows the summary, writes the file of `--report`, and returns the exit status.
+fn run_and_conclude(options: &Guest, criteria: Criteria, job: Job) -> Result<u8> {
+    // This comes first, so that no older report is left if the run fails.
+    let file = create(options.testing.report.as_deref())?;
+    let report = run_job(options, criteria, job)?;
+    for paragraph in text::summary(&report) {
         stdio::say(&paragraph, "\n");
+    }
+    if let Some(mut file) = file {
+        let json = serde_json::to_string_pretty(&json::Document::new(&report))? + "\n";
+        file.write_all(json.as_bytes())
+            .context("cannot write the report")?;
     }
     if let Ending::Interrupted(signal) = report.ending {
         // A shell leaves its loop only if its command died of the interrupt. SIGQUIT would
@@ -98,7 +107,7 @@ fn run_job(options: &Guest, criteria: Criteria, job: Job) -> Result<Report> {
         to_guest: channel.sender,
         to_watch,
         journal: journal.clone(),
-        criteria: criteria.clone(),
+        criteria,
         capture,
         line_end: if raw_mode.is_some() { "\r\n" } else { "\n" },
     };
@@ -110,11 +119,10 @@ fn run_job(options: &Guest, criteria: Criteria, job: Job) -> Result<Report> {
 
     // The relay may still be stuck in a write to the caller, so it is not joined.
     let mut journal = journal.lock().unwrap_or_else(PoisonError::into_inner);
-    Ok(Report {
-        ending: ending(end, &watch, stopped),
-        events: std::mem::take(&mut *journal).into_entries(),
-        criteria,
-    })
+    Ok(Report::new(
+        ending(end, &watch, stopped),
+        std::mem::take(&mut *journal),
+    ))
 }
 
 fn create(path: Option<&Path>) -> Result<Option<File>> {

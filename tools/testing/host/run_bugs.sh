@@ -29,6 +29,8 @@ first_qp() {
 reports_a_mistake() {
 	says 1 "^ferroce: strict: key-swapped: rxe_b: writer\[[0-9]+\] RC QP ([0-9]+) wr_id 0x1
     $LINE
+    posted at +write_once $LINE
+ +main $LINE
     On hardware: $LINE
     Cure: $LINE$NL" run --strict on b ./writer lkey 1 1 >out
 	expect_eq "the QP" "${BASH_REMATCH[1]}" "$(first_qp out)"
@@ -135,7 +137,9 @@ refusals_in_the_guest() {
 explains_a_timeout() {
 	says 124 "^ferroce: the program did not end within 8s
 ferroce: rxe_b: writer\[[0-9]+\] RC QP ([0-9]+) \(peer 10.0.0.2 QP [0-9]+\) has waited [0-9.]+ s for a receive at the peer
-    send queue 1 of 15, receive queue 0 of 15, send CQ 0 of 31, receive CQ 0 of 31$" \
+    send queue 1 of 15, receive queue 0 of 15, send CQ 0 of 31, receive CQ 0 of 31
+ferroce: host b: writer\[[0-9]+\], thread [0-9]+
+    stopped at .* main $LINE$" \
 		"${FERROCE[@]}" run --timeout 8 on b ./writer hang 1 1 >out
 	expect_eq "the QP" "${BASH_REMATCH[1]}" "$(first_qp out)"
 }

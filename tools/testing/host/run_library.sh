@@ -36,7 +36,7 @@ in_tree() {
 
 needs_no_new_glibc() {
 	expect_eq "the libraries" "$(objdump -p "$LIBRARY" | awk '/NEEDED/ { print $2 }')" libc.so.6
-	expect_eq "the versions" "$(objdump -p "$LIBRARY" | grep -o 'GLIBC_.*')" GLIBC_2.2.5
+	expect_eq "the newest version" "$(objdump -p "$LIBRARY" | grep -o 'GLIBC_.*' | sort -V | tail -n 1)" GLIBC_2.14
 }
 
 # libibverbs reads only the folder that it was built for, so this looks at the file.
@@ -58,6 +58,7 @@ test_case "with libibverbs loaded by dlopen" polls run python3 -c \
 	'import ctypes; ctypes.CDLL("./poller.so").main()'
 test_case AddressSanitizer polls run ./poller_asan
 test_case ThreadSanitizer polls run ./poller_tsan
+test_case "ThreadSanitizer, in strict mode" polls run --strict ./poller_tsan
 test_case "with the tree's rdma-core" polls in_tree ./poller
 test_case "an rdma-core on LD_LIBRARY_PATH" covers_own_rdma_core
-test_case "the library loads with any glibc" needs_no_new_glibc
+test_case "the library loads with glibc 2.14" needs_no_new_glibc

@@ -15,12 +15,13 @@ build() {
 }
 
 # The recipe is the manual's own.
-all_reduce() {
-	local recipe
+mpi_recipe() {
+	sed -n '/^ *mpirun /,/^$/{s,\./app,mpi_allreduce,;p}' "$CHECKOUT/Documentation/recipes.rst"
+}
 
-	recipe=$(sed -n '/^ *mpirun /,/^$/p' "$CHECKOUT/Documentation/recipes.rst")
+all_reduce() {
 	run_line --hosts 4 --loss 1% --pcap mpi.pcap \
-		"export OMPI_ALLOW_RUN_AS_ROOT{,_CONFIRM}=1; ${recipe/.\/app/mpi_allreduce} | tee ranks
+		"export OMPI_ALLOW_RUN_AS_ROOT{,_CONFIRM}=1; $(mpi_recipe) | tee ranks
 		for host in a b c d; do received \$host 500000; done"
 	expect_eq "the ranks that finished" "$(grep -c 'of 4: all sums are right' "$SCRATCH/ranks")" 4
 }
@@ -72,9 +73,15 @@ python_verbs() {
 		wait $!'
 }
 
-# paired PORT BYTES PROGRAM
+# paired PORT BYTES PROGRAM [OPTION...]
 paired() {
-	run_line "on b $3 & wait_for is_listening b $1; $3 b; wait \$!; received b $2"
+	run_line "${@:4}" "on b $3 & wait_for is_listening b $1; $3 b; wait \$!; received b $2"
+}
+
+# Any report would make the status 1.
+strict_mpi() {
+	run_line --strict --hosts 4 "export OMPI_ALLOW_RUN_AS_ROOT{,_CONFIRM}=1; $(mpi_recipe)
+		received d 500000"
 }
 
 # provokes KIND REGEX
@@ -92,7 +99,13 @@ test_case gdb debugger
 test_case strace tracer
 test_case "two threads that busy-poll" run_line 'handoff :rxe_a:10.0.0.1 :rxe_a:10.0.0.1 500'
 test_case pyverbs python_verbs
-test_case UCX paired 13337 400000 'env UCX_TLS=rc ucx_perftest -t tag_bw -s 4096 -n 100 -w 10 -P 0'
-test_case libfabric paired 47592 45000 'fi_pingpong -p verbs -e msg -c -I 50 -S 900'
+UCX='env UCX_TLS=rc ucx_perftest -t tag_bw -s 4096 -n 100 -w 10 -P 0'
+LIBFABRIC='fi_pingpong -p verbs -e msg -c -I 50 -S 900'
+test_case UCX paired 13337 400000 "$UCX"
+test_case libfabric paired 47592 45000 "$LIBFABRIC"
+test_case "UCX gives no report" paired 13337 400000 "$UCX" --strict
+test_case "libfabric gives none" paired 47592 45000 "$LIBFABRIC" --strict
+test_case "perftest gives none" paired 18515 100000 'ib_send_bw -F -x 1 -s 1000 -n 200' --strict
+test_case "Open MPI gives none" strict_mpi
 test_case "a kernel warning is status 125" provokes WARNING 'kernel warned.*WARNING:.*lkdtm'
 test_case "so is a panic" provokes PANIC 'kernel stopped.*Kernel panic'

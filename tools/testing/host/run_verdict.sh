@@ -9,6 +9,7 @@ source "$(dirname "$0")/lib/tarball.sh"
 
 NL=$'\n'
 LINE="[^$NL]*"
+STACK="$NL    crashed at $LINE($NL +$LINE)*"
 PID='\[[0-9]+\]'
 # GID 1 is a host's IPv4 address, and 2 its IPv6 address.
 GIDS=(1 2)
@@ -151,11 +152,11 @@ crash_is_a_rule() {
 		wait_for grep -q QP out; kill -SEGV $!; wait'
 	local death="host b: writer$PID died of SIGSEGV"
 
-	says 1 "^ferroce: strict: crash: $death with an RDMA device open
+	says 1 "^ferroce: strict: crash: $death with an RDMA device open$STACK
 ferroce: strict: crash was broken once; --allow crash switches it off$" run_line --strict "$server"
-	says 0 "^ferroce: $death$" run_line --strict --allow crash "$server"
-	says 0 "^ferroce: $death$" run_line "$server"
-	says 0 "^ferroce: host a: sh$PID died of SIGSEGV$" run_line --strict "$(dies SEGV)"
+	says 0 "^ferroce: $death$STACK$" run_line --strict --allow crash "$server"
+	says 0 "^ferroce: $death$STACK$" run_line "$server"
+	says 0 "^ferroce: host a: sh$PID died of SIGSEGV$STACK$" run_line --strict "$(dies SEGV)"
 	says 125 '--allow crash needs --strict' run --allow crash true
 }
 
@@ -173,7 +174,8 @@ ferroce: earlier, rxe_b: RC QP 1017 $LINE failed: the peer denied $LINE
 ferroce: rxe_a: writer$PID RC QP 17 \(peer $LINE\) has failed: [a-z]$LINE
 ferroce: rxe_a: writer$PID RC QP 19 $LINE for a receive at the peer
     send queue $LINE
-ferroce: host b: wait_for was still waiting for: is_listening a 7174$" \
+ferroce: host b: wait_for was still waiting for: is_listening a 7174
+ferroce: host a: writer$PID, thread .* main $LINE$" \
 		"${FERROCE[@]}" run --timeout 6 --fault 'a send nth=1 status=LOC_LEN_ERR' -- \
 		sh -c 'on b ./writer range 1 1; wait_for true
 			on b wait_for is_listening a 7174 & ./writer hang 2 1' >/dev/null

@@ -17,6 +17,7 @@ mod mistake;
 pub use line::Culprit;
 pub use mistake::{Advice, EarlierRead, Mistake};
 
+use crate::marks::Site;
 use crate::strict::Check;
 use core::ffi::CStr;
 use core::net::Ipv6Addr;
@@ -39,6 +40,8 @@ pub struct Event<'a> {
     pub qp: Option<Qp>,
     /// The work request that it concerns, if there is one.
     pub request: Option<Request>,
+    /// Where the program last modified the QP, if the guest's library has marked that.
+    pub modified_at: Option<Site>,
     /// What has happened.
     pub kind: Kind<'a>,
 }
@@ -46,7 +49,7 @@ pub struct Event<'a> {
 /// What has happened.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind<'a> {
-    /// A QP has failed one of strict mode's checks for the first time.
+    /// A QP has failed one of strict mode's checks for the first time, or at a new site.
     Mistake {
         /// What was wrong.
         mistake: Mistake,
@@ -57,6 +60,8 @@ pub enum Kind<'a> {
     MoreMistakes {
         /// The check.
         check: Check,
+        /// The site of those requests, as in that first event.
+        site: Option<Site>,
         /// How many times more.
         count: u32,
     },
@@ -85,6 +90,8 @@ pub enum Kind<'a> {
     },
     /// A QP in strict mode drains its send queue, and has not asked for `SQ_DRAINED`.
     NoDrainEvent,
+    /// A QP in strict mode has dropped a datagram for want of a receive, for the first time.
+    DatagramDropped,
     /// An injection rule has fired for the first time.
     Injected {
         /// The rule, as debugfs lists it.
@@ -156,6 +163,8 @@ pub struct Request {
     pub slot: u32,
     /// The thread that posted it. Only strict mode sees that, and only for a send request.
     pub thread: Option<i32>,
+    /// Where the program posted it, if the guest's library has marked that.
+    pub site: Option<Site>,
 }
 
 /// One of a QP's two work queues.

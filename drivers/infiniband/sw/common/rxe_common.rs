@@ -29,6 +29,7 @@
 
 pub mod event;
 pub mod injection;
+pub mod marks;
 pub mod random;
 pub mod strict;
 pub mod units;

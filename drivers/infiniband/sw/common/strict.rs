@@ -24,6 +24,7 @@ macro_rules! checks {
     };
 }
 
+// The liberties come last, and `Delay` is the first of them.
 checks! {
     SendQueueOverflow = "send-queue-overflow",
     CqOverflow = "cq-overflow",
@@ -35,6 +36,8 @@ checks! {
     AhDestroyed = "ah-destroyed",
     DatagramTooLong = "datagram-too-long",
     NoGrhRoom = "no-grh-room",
+    ReceiveTooShort = "receive-too-short",
+    NoReceive = "no-receive",
     PathMtu = "path-mtu",
     MtuMismatch = "mtu-mismatch",
     /// A liberty: a request begins some time after it is posted.
@@ -45,6 +48,10 @@ checks! {
     RelaxedOrdering = "relaxed-ordering",
     /// A liberty: `SQ_DRAINED` comes only if it was asked for.
     DrainEvent = "drain-event",
+    /// A liberty: a completion holds only what the verbs promise.
+    BareCompletions = "bare-completions",
+    /// A liberty of the guest's library: a QP's completions are destroyed with it.
+    PurgedCompletions = "purged-completions",
 }
 
 impl Check {
@@ -52,6 +59,11 @@ impl Check {
     pub fn from_name(name: &str) -> Option<Self> {
         let is_named = |check: &Self| check.name().eq_ignore_ascii_case(name);
         Self::ALL.iter().copied().find(is_named)
+    }
+
+    /// Whether it is a liberty, and so reports nothing.
+    pub const fn is_liberty(self) -> bool {
+        self as u32 >= Self::Delay as u32
     }
 
     /// Its bit in a set of checks, such as a [`Setting`].

@@ -13,6 +13,7 @@ use rdma::netlink::Broadcast;
 use rdma::ratelimit::RateLimit;
 use rdma::task::Process;
 use rxe_common::event::{self, Event, Kind, Text};
+use rxe_common::marks::Site;
 
 /// How many lines a device logs in [`LOG_INTERVAL_SECONDS`].
 #[derive(Clone, Copy)]
@@ -36,6 +37,8 @@ pub(crate) struct Subject {
     pub(crate) process: Option<Process>,
     pub(crate) qp: Option<event::Qp>,
     pub(crate) request: Option<event::Request>,
+    /// Where the program last modified the QP.
+    pub(crate) modified_at: Option<Site>,
 }
 
 impl Subject {
@@ -50,6 +53,7 @@ impl Subject {
             qp: self.qp,
             // A kernel consumer's identifiers are kernel addresses.
             request: process.and(self.request),
+            modified_at: self.modified_at,
             kind,
         }
     }

@@ -7,7 +7,7 @@ mod receive;
 mod ring;
 mod send;
 
-pub(crate) use cq::{Cq, CqEntry, CqOverrun, CqProducer, Occupancy};
+pub(crate) use cq::{Cq, CqEntry, CqOverrun, CqProducer, Detail, Occupancy};
 pub(crate) use receive::{ring_sges, ReceiveQueue};
 pub(crate) use ring::{Depth, Ring};
 pub(crate) use send::{RetiredSend, SendQueue, SendSlots, LONGEST_ENTRY};
@@ -18,6 +18,7 @@ use kernel::sync::Arc;
 use rdma::verbs::{Buffers, Outstanding};
 use roce::{Cause, Fault};
 use rxe_common::event;
+use rxe_common::marks::Site;
 
 /// One QP's end of its queues.
 pub(crate) struct QpQueues {
@@ -29,6 +30,8 @@ pub(crate) struct QpQueues {
     current_receive: KVec<u8>,
     /// The place that the current receive had in its ring.
     current_slot: u32,
+    /// Where the program posted it.
+    current_site: Option<Site>,
     /// A kernel consumer's requests. Its rings hold only copies, which lack the `wr_id`.
     outstanding: Option<Outstanding>,
 }
@@ -49,6 +52,7 @@ impl QpQueues {
             receive_cq,
             current_receive: KVec::zeroed(entry_len, GFP_KERNEL_ACCOUNT)?,
             current_slot: 0,
+            current_site: None,
             outstanding,
         })
     }
@@ -64,6 +68,7 @@ impl QpQueues {
             None => take(),
         }?;
         self.current_slot = taken.slot;
+        self.current_site = taken.site;
         if taken.has_reached_limit {
             self.receives.report_limit_reached();
         }
@@ -137,6 +142,7 @@ impl QpQueues {
             queue: event::Queue::Receive,
             slot: self.current_slot,
             thread: None,
+            site: self.current_site,
         }
     }
 

@@ -1,163 +1,103 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Polling an extended CQ: `ibv_start_poll()`, `ibv_next_poll()` and `ibv_end_poll()`.
-//!
-//! Before rdma-core 55, the provider's `next_poll` ends the batch by itself when it finds the CQ
-//! empty. The program's `ibv_end_poll()` then ends it again, which consumes a completion that does
-//! not exist. From then on the CQ seems full of stale ones.
-//!
-//! The provider's `start_poll` and `end_poll` are right in every version, so only they are called
-//! here: each completion is a batch of its own to the provider.
+//! Making, resizing and destroying CQs.
 
-use crate::abi::{CqEx, EndPoll, PollAttr, StartPoll};
-use crate::records::Records;
-use core::cell::{Cell, UnsafeCell};
-use core::ffi::c_int;
-use core::ptr;
+use crate::abi::{Context, CqEx, CqInitAttr, Object};
+use crate::call::{clue, Bounded, Call};
+use crate::provider::{Original, Table};
+use crate::{completions, extended_poll, switches};
+use core::ffi::{c_int, c_void};
+use ferroce_protocol::Clue;
+use rxe_common::injection::Verb;
 
-static POLLERS: Records<Poller> = Records::new();
+type CreateCq = unsafe extern "C" fn(*mut Context, cqe: c_int, *mut c_void, c_int) -> *mut Object;
+type CreateCqEx = unsafe extern "C" fn(*mut Context, *mut CqInitAttr) -> *mut CqEx;
+type ResizeCq = unsafe extern "C" fn(cq: *mut Object, cqe: c_int) -> c_int;
+type DestroyCq = unsafe extern "C" fn(cq: *mut Object) -> c_int;
 
-/// How far the program has got with a batch.
-#[derive(Clone, Copy, PartialEq)]
-enum Batch {
-    Closed,
-    /// The program is reading a completion, and the provider has a batch open for it.
-    AtCompletion,
-    /// The CQ has run empty. The provider's batch is closed, but the program's is still open.
-    Exhausted,
-}
+const IBV_WC_EX_WITH_QP_NUM: u64 = 1 << 2;
 
-/// What the library keeps for one CQ.
-struct Poller {
-    providers_start: StartPoll,
-    providers_end: EndPoll,
-    /// Held during the program's batch, since the provider's lock is dropped after each completion.
-    /// It is the C library's so that ThreadSanitizer sees it.
-    lock: UnsafeCell<libc::pthread_mutex_t>,
-    batch: Cell<Batch>,
-}
+static CREATE_CQ: Original<CreateCq> = Original::new();
+static CREATE_CQ_EX: Original<CreateCqEx> = Original::new();
+static RESIZE_CQ: Original<ResizeCq> = Original::new();
+static DESTROY_CQ: Original<DestroyCq> = Original::new();
 
-// SAFETY: Only the thread that holds `lock` uses `batch`.
-unsafe impl Sync for Poller {}
-
-impl Poller {
-    /// Has the provider show the oldest completion. Returns 0, or `ENOENT` if there is none.
-    ///
-    /// # Safety
-    ///
-    /// `cq` is this poller's, the caller holds the lock, and the provider has no batch open.
-    unsafe fn fetch(&self, cq: *mut CqEx, attr: *mut PollAttr) -> c_int {
-        // SAFETY: The caller vouches for it.
-        let error = unsafe { (self.providers_start)(cq, attr) };
-        if error == 0 {
-            self.batch.set(Batch::AtCompletion);
+pub fn wrap(table: &mut Table) {
+    // SAFETY: These are the functions' types.
+    unsafe {
+        // The public context shows `create_cq_ex` too, but libibverbs overwrites that one later.
+        table.wrap_extended(table.shown.create_cq, &CREATE_CQ_EX, create_cq_ex);
+        if switches::is_strict() {
+            table.wrap(table.shown.create_cq, &CREATE_CQ, create_cq);
+            table.wrap(table.shown.resize_cq, &RESIZE_CQ, resize_cq);
+            table.wrap(table.shown.destroy_cq, &DESTROY_CQ, destroy_cq);
         }
+    }
+}
+
+fn explain_size(call: &Call, cqe: u32) -> Clue {
+    let Some(device) = call.device_limits() else {
+        return Clue::None;
+    };
+    clue(Bounded::new("cqe", cqe, "the device's max_cqe", device.max_cqe).excess())
+}
+
+unsafe extern "C" fn create_cq(
+    context: *mut Context,
+    cqe: c_int,
+    channel: *mut c_void,
+    vector: c_int,
+) -> *mut Object {
+    // SAFETY: These are the program's own arguments.
+    let cq = unsafe { CREATE_CQ.get()(context, cqe, channel, vector) };
+    // SAFETY: The program has passed an open context.
+    let call = unsafe { Call::new(c"ibv_create_cq", context) }.counts_as(Verb::CreateCq);
+    call.made(cq, |_| explain_size(&call, cqe as u32));
+    if !cq.is_null() {
+        completions::add_cq(cq);
+    }
+    cq
+}
+
+unsafe extern "C" fn create_cq_ex(context: *mut Context, attr: *mut CqInitAttr) -> *mut CqEx {
+    // SAFETY: These are the program's own arguments, and nobody else knows the new CQ yet.
+    unsafe {
+        let programs_flags = (*attr).wc_flags;
+        let cq = if switches::is_strict() {
+            // Strict mode needs to know whose each completion is.
+            (*attr).wc_flags |= IBV_WC_EX_WITH_QP_NUM;
+            let cq = CREATE_CQ_EX.get()(context, attr);
+            (*attr).wc_flags = programs_flags;
+            cq
+        } else {
+            CREATE_CQ_EX.get()(context, attr)
+        };
+        let call = Call::new(c"ibv_create_cq_ex", context).counts_as(Verb::CreateCq);
+        call.made(cq, |_| explain_size(&call, (*attr).cqe));
+        if !cq.is_null() {
+            extended_poll::wrap(cq);
+            completions::add_cq(cq.cast());
+        }
+        cq
+    }
+}
+
+unsafe extern "C" fn resize_cq(cq: *mut Object, cqe: c_int) -> c_int {
+    // SAFETY: These are the program's own arguments.
+    unsafe {
+        let error = RESIZE_CQ.get()(cq, cqe);
+        let call = Call::new(c"ibv_resize_cq", (*cq).context).counts_as(Verb::ResizeCq);
+        call.returned_with(error, |_| explain_size(&call, cqe as u32));
         error
     }
-
-    /// Takes the completion that the program was reading, if any, off the CQ.
-    ///
-    /// # Safety
-    ///
-    /// `cq` is this poller's, and the caller holds the lock.
-    unsafe fn consume(&self, cq: *mut CqEx) {
-        if self.batch.get() == Batch::AtCompletion {
-            // SAFETY: In this state the provider has a batch open.
-            unsafe { (self.providers_end)(cq) };
-            self.batch.set(Batch::Exhausted);
-        }
-    }
-
-    /// Makes the lock a new one. Otherwise ThreadSanitizer would take two CQs' locks for one, and
-    /// see inversions of the locking order that are none.
-    ///
-    /// # Safety
-    ///
-    /// No other thread uses this poller.
-    unsafe fn renew(&self) {
-        // The lock is still held if the CQ was destroyed in the middle of a batch. If not, taking
-        // it shows ThreadSanitizer that its last user has finished.
-        if self.batch.get() == Batch::Closed {
-            self.lock();
-        }
-        self.unlock();
-        // SAFETY: The mutex is unlocked, and nobody waits for it.
-        unsafe {
-            libc::pthread_mutex_destroy(self.lock.get());
-            libc::pthread_mutex_init(self.lock.get(), ptr::null());
-        }
-    }
-
-    fn lock(&self) {
-        // SAFETY: The mutex is initialized, and a record never moves.
-        unsafe { libc::pthread_mutex_lock(self.lock.get()) };
-    }
-
-    fn unlock(&self) {
-        self.batch.set(Batch::Closed);
-        // SAFETY: As in `lock`.
-        unsafe { libc::pthread_mutex_unlock(self.lock.get()) };
-    }
 }
 
-/// # Safety
-///
-/// The provider has just made `cq`, and no other thread knows it.
-pub unsafe fn wrap(cq: *mut CqEx) {
-    // SAFETY: The caller vouches for it.
-    let cq = unsafe { &mut *cq };
-    let address = (&raw const *cq).addr();
-    match POLLERS.get(address) {
-        // SAFETY: It belonged to an earlier CQ at this address, which has been destroyed.
-        Some(poller) => unsafe { poller.renew() },
-        None => POLLERS.insert(
-            address,
-            Poller {
-                providers_start: cq.start_poll,
-                providers_end: cq.end_poll,
-                lock: UnsafeCell::new(libc::PTHREAD_MUTEX_INITIALIZER),
-                batch: Cell::new(Batch::Closed),
-            },
-        ),
-    }
-    cq.start_poll = start_poll;
-    cq.next_poll = next_poll;
-    cq.end_poll = end_poll;
-}
-
-fn poller_of(cq: *mut CqEx) -> &'static Poller {
-    POLLERS.get(cq.addr()).expect("`wrap` has made a record")
-}
-
-unsafe extern "C" fn start_poll(cq: *mut CqEx, attr: *mut PollAttr) -> c_int {
-    let poller = poller_of(cq);
-    poller.lock();
-    // SAFETY: The lock was free, so no batch is open.
-    let error = unsafe { poller.fetch(cq, attr) };
-    // After a failure the program does not call `ibv_end_poll()`.
-    if error != 0 {
-        poller.unlock();
-    }
-    error
-}
-
-unsafe extern "C" fn next_poll(cq: *mut CqEx) -> c_int {
-    let poller = poller_of(cq);
-    // SAFETY: The program has started a batch, so it holds the lock. `consume` closes the
-    // provider's batch.
+unsafe extern "C" fn destroy_cq(cq: *mut Object) -> c_int {
+    // SAFETY: The program has passed a CQ, which is not used after the provider has freed it.
     unsafe {
-        poller.consume(cq);
-        poller.fetch(cq, &mut PollAttr::default())
+        let call = Call::new(c"ibv_destroy_cq", (*cq).context);
+        let error = DESTROY_CQ.get()(cq);
+        call.returned(error);
+        error
     }
-}
-
-unsafe extern "C" fn end_poll(cq: *mut CqEx) {
-    let poller = poller_of(cq);
-    // A program that ends a batch which it failed to start holds no lock.
-    if poller.batch.get() == Batch::Closed {
-        return;
-    }
-    // SAFETY: The program has started a batch, so it holds the lock.
-    unsafe { poller.consume(cq) };
-    poller.unlock();
 }

@@ -5,16 +5,38 @@
 //! libibverbs loads it as if it were one more provider, just after the rxe provider. It offers no
 //! device. It has [`provider`] wrap the operations of each context that is opened from then on.
 //!
+//! It mends the provider's extended polling, and fails the calls that never reach the driver when a
+//! rule says so. In strict mode it also tells the driver and init where the program made each call.
+//!
 //! It runs on the machine's C library, which may be far older than the one that it was built with.
-//! So it does without `std`, and calls only what `libc.so.6` has always had.
+//! So it does without `std`, and calls only what `libc.so.6` has had since glibc 2.14.
 
 #![no_std]
 
+extern crate alloc;
+
 mod abi;
+mod ah;
+mod call;
+mod completions;
 mod cq;
+mod extended_poll;
+mod extended_post;
 mod imports;
+mod init;
+mod lock;
+mod memory;
+mod posts;
 mod provider;
+mod qp;
+mod rdma_cm;
 mod records;
+mod ring;
+mod srq;
+mod stack;
+mod switches;
+
+use core::alloc::{GlobalAlloc, Layout};
 
 #[link(name = "c")]
 extern "C" {}
@@ -22,7 +44,48 @@ extern "C" {}
 /// The dynamic linker calls this when it has loaded the library.
 #[used]
 #[link_section = ".init_array"]
-static CONSTRUCTOR: extern "C" fn() = provider::intercept;
+static CONSTRUCTOR: extern "C" fn() = start;
+
+extern "C" fn start() {
+    switches::map();
+    stack::prepare_for_forks();
+    provider::intercept();
+    rdma_cm::intercept();
+}
+
+struct Malloc;
+
+#[global_allocator]
+static ALLOCATOR: Malloc = Malloc;
+
+// SAFETY: `memalign` returns null or new memory of the layout, which `free` takes back.
+unsafe impl GlobalAlloc for Malloc {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: A layout's alignment is a power of two.
+        unsafe { libc::memalign(layout.align(), layout.size()) }.cast()
+    }
+
+    unsafe fn dealloc(&self, memory: *mut u8, _layout: Layout) {
+        // SAFETY: The caller vouches that it came from `alloc`.
+        unsafe { libc::free(memory.cast()) };
+    }
+}
+
+// The precompiled `alloc` names these two, to clean up after a panic. Here a panic aborts, so only a
+// thread that is cancelled unwinds. The first lets it go on, and the second is then never called.
+// Both are hidden, so that no program takes them for its own runtime's.
+core::arch::global_asm!(
+    ".globl rust_eh_personality, _Unwind_Resume",
+    ".hidden rust_eh_personality, _Unwind_Resume",
+    "rust_eh_personality:",
+    "mov eax, {continue_unwind}",
+    "ret",
+    "_Unwind_Resume:",
+    "ud2",
+    continue_unwind = const URC_CONTINUE_UNWIND,
+);
+
+const URC_CONTINUE_UNWIND: u32 = 8;
 
 #[panic_handler]
 fn panic(_: &core::panic::PanicInfo) -> ! {

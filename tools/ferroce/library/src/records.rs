@@ -40,6 +40,14 @@ impl<T: Sync> Records<T> {
         None
     }
 
+    /// The record of a new object. Only the thread that has made the object may call this.
+    pub fn get_or_insert(&self, address: usize, make: impl FnOnce() -> T) -> &T {
+        if self.get(address).is_none() {
+            self.insert(address, make());
+        }
+        self.get(address).expect("it has just been inserted")
+    }
+
     pub fn insert(&self, address: usize, record: T) {
         const { assert!(align_of::<T>() <= align_of::<libc::max_align_t>()) };
         // SAFETY: It has no precondition.

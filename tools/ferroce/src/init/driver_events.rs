@@ -3,8 +3,9 @@
 //! Passes on the events that Ferroce's driver sends by generic netlink.
 
 use super::follower::Source;
+use super::sites::Sites;
 use crate::channel::{FromGuest, Sender};
-use crate::event::{DriverEvent, Event};
+use crate::event::{DriverEvent, Encoded, Event};
 use crate::hosts::generic::{self, Family};
 use crate::hosts::netlink::{self, Netlink};
 use anyhow::{Context, Result};
@@ -17,18 +18,20 @@ const BUFFER_BYTES: usize = 4 << 20;
 
 pub struct DriverEvents {
     socket: Netlink,
+    sites: Sites,
     to_command: Sender<FromGuest>,
     /// The injection rules that have fired, as the driver lists them.
     pub fired_rules: HashSet<String>,
 }
 
 impl DriverEvents {
-    pub fn open(to_command: &Sender<FromGuest>) -> Result<Self> {
+    pub fn open(sites: &Sites, to_command: &Sender<FromGuest>) -> Result<Self> {
         let family = Family::open(FAMILY.to_str()?)?;
         let group = family.group(GROUP.to_str()?).context("it has no group")?;
         family.socket.join(group, BUFFER_BYTES)?;
         Ok(Self {
             socket: family.socket,
+            sites: sites.clone(),
             to_command: to_command.clone(),
             fired_rules: HashSet::new(),
         })
@@ -43,11 +46,14 @@ impl Source for DriverEvents {
     fn catch_up(&mut self) -> Result<()> {
         while let Some(message) = self.socket.next_notification()? {
             for attribute in netlink::attributes(generic::attributes_of(&message)) {
-                let event = DriverEvent::try_from(attribute.value.to_vec())?;
-                if let Kind::Injected { rule } = event.decode().kind {
+                let encoded = Encoded::try_from(attribute.value.to_vec())?;
+                let event = encoded.decode();
+                if let Kind::Injected { rule } = event.kind {
                     self.fired_rules.insert(rule.to_string());
                 }
-                self.to_command.send_event(Event::Driver(event))?;
+                let stacks = self.sites.stacks_of(&event);
+                self.to_command
+                    .send_event(Event::Driver(DriverEvent { encoded, stacks }))?;
             }
         }
         Ok(())

@@ -2,12 +2,14 @@
 
 //! Finds what the guest waits for when its time is up.
 
+use super::sites::Sites;
 use super::task::Task;
+use crate::event::{ArmedLate, Role, StalledQp, UnlistedHost, WaitFor};
 use crate::event::{Depth, Event, FailedQp, Owner, Peer, Process, Qp, QpKind, QpList, Queue};
-use crate::event::{StalledQp, UnlistedHost, WaitFor};
 use crate::hosts::namespace;
 use crate::hosts::rdma::{Devices, QpResource};
 use crate::job::Driver;
+use rxe_common::marks::Site;
 use std::time::Duration;
 
 // <rdma/ib_verbs.h>
@@ -17,10 +19,10 @@ const IB_QPT_UD: u8 = 4;
 const IB_QPS_SQE: u8 = 5;
 const IB_QPS_ERR: u8 = 6;
 
-pub fn events(driver: Option<Driver>) -> Vec<Event> {
+pub fn events(driver: Option<Driver>, sites: &Sites) -> Vec<Event> {
     let mut events = Vec::new();
     if driver == Some(Driver::Ferroce) {
-        events.push(Event::Qps(list_qps()));
+        events.push(Event::Qps(list_qps(sites)));
     }
     events.extend(running_wait_fors().into_iter().map(Event::WaitFor));
     events
@@ -44,13 +46,13 @@ fn running_wait_fors() -> Vec<WaitFor> {
     waits
 }
 
-fn list_qps() -> QpList {
+fn list_qps(sites: &Sites) -> QpList {
     let mut list = QpList::default();
     for host in namespace::names() {
         match namespace::within(&host, || Devices::open()?.qps()) {
             Ok(resources) => {
                 for resource in &resources {
-                    add(&mut list, resource);
+                    add(&mut list, resource, sites);
                 }
             }
             Err(error) => list.unlisted.push(UnlistedHost {
@@ -63,10 +65,13 @@ fn list_qps() -> QpList {
 }
 
 /// Leaves out a QP that is well and has no work.
-fn add(list: &mut QpList, resource: &QpResource) {
+fn add(list: &mut QpList, resource: &QpResource, sites: &Sites) {
     let Some(qp) = identify(resource) else {
         return;
     };
+    if let Some(cq) = armed_late(resource) {
+        list.armed_late.push(ArmedLate { qp: qp.clone(), cq });
+    }
     if let Some(cause) = failure(resource) {
         list.failed.push(FailedQp { qp, cause });
         return;
@@ -75,6 +80,12 @@ fn add(list: &mut QpList, resource: &QpResource) {
         return;
     };
     if waiting_for != "nothing" {
+        let site = resource.number(if waiting_for == "message" {
+            "recv_site"
+        } else {
+            "send_site"
+        });
+        let site = site.and_then(|mark| Site::from_mark(mark as u32));
         list.stalled.push(StalledQp {
             qp,
             waiting_for,
@@ -82,6 +93,7 @@ fn add(list: &mut QpList, resource: &QpResource) {
             path_error: resource.text("path_error"),
             next_waiting_for: resource.text("next_waiting_for"),
             depths: depths(resource),
+            stack: sites.stack(Role::Posted, site),
         });
     }
 }
@@ -117,6 +129,17 @@ fn failure(resource: &QpResource) -> Option<String> {
         return None;
     }
     resource.text("last_error").filter(|cause| cause != "none")
+}
+
+/// A CQ of the QP that is armed, though it is not empty.
+fn armed_late(resource: &QpResource) -> Option<Depth> {
+    let is_armed = |queue| match queue {
+        Queue::SendCq => resource.number("send_cq_armed") == Some(1),
+        Queue::ReceiveCq => resource.number("recv_cq_armed") == Some(1),
+        _ => false,
+    };
+    let mut depths = depths(resource).into_iter();
+    depths.rfind(|depth| depth.used > 0 && is_armed(depth.queue))
 }
 
 fn depths(resource: &QpResource) -> Vec<Depth> {

@@ -6,6 +6,8 @@ use super::capture::Capture;
 use super::deaths::Deaths;
 use super::driver_events::DriverEvents;
 use super::follower::Follower;
+use super::library_calls::LibraryCalls;
+use super::sites::Sites;
 use super::strict::StrictSwitch;
 use super::tracing::Tracing;
 use super::traffic::{DeviceCounters, DeviceOpenings};
@@ -23,13 +25,21 @@ pub struct Observers {
     capture: Option<Follower<Capture>>,
     /// The C driver has none.
     driver_events: Option<Follower<DriverEvents>>,
+    /// Only in strict mode.
+    library_calls: Option<Follower<LibraryCalls>>,
     strict_switches: Vec<StrictSwitch>,
     openings: Option<DeviceOpenings>,
 }
 
 impl Observers {
-    pub fn start(rdma: &Rdma, hosts: &[Host], to_command: &Sender<FromGuest>) -> Result<Self> {
-        let deaths = Deaths::open(to_command).context("cannot watch for crashes")?;
+    pub fn start(
+        rdma: &Rdma,
+        hosts: &[Host],
+        sites: &Sites,
+        to_command: &Sender<FromGuest>,
+    ) -> Result<Self> {
+        let deaths =
+            Deaths::open(rdma.strict.is_some(), to_command).context("cannot watch for crashes")?;
         let tracing = Tracing::open(to_command).context("cannot trace the guest's kernel")?;
         let mut openings = None;
         if rdma.wants_traffic {
@@ -45,11 +55,16 @@ impl Observers {
         }
         let mut driver_events = None;
         if rdma.driver == Driver::Ferroce {
-            let source = DriverEvents::open(to_command).context("cannot listen to the driver")?;
+            let source =
+                DriverEvents::open(sites, to_command).context("cannot listen to the driver")?;
             driver_events = Some(Follower::start(source)?);
         }
         let mut strict_switches = Vec::new();
+        let mut library_calls = None;
         if let Some(strict) = &rdma.strict {
+            let source =
+                LibraryCalls::open(sites, to_command).context("cannot listen to libferroce.so")?;
+            library_calls = Some(Follower::start(source)?);
             for host in hosts {
                 let switch = StrictSwitch::turn_on(host, strict);
                 strict_switches.push(switch.context("cannot turn strict mode on")?);
@@ -61,6 +76,7 @@ impl Observers {
             tracing: Follower::start(tracing)?,
             capture,
             driver_events,
+            library_calls,
             strict_switches,
             openings,
         })
@@ -73,6 +89,10 @@ impl Observers {
         if let Some(capture) = self.capture {
             let capture = capture.finish().context("the capture failed")?;
             capture.send_missed()?;
+        }
+        if let Some(calls) = self.library_calls {
+            let closed = calls.finish().and_then(LibraryCalls::close);
+            closed.context("cannot listen to libferroce.so")?;
         }
         let mut totals = Vec::new();
         if let Some(events) = self.driver_events {

@@ -21,7 +21,8 @@ pub fn wait_for(program: Pid) -> Result<Outcome> {
         let Some((pid, status)) = process::wait(WaitOptions::empty())? else {
             continue;
         };
-        if pid != program {
+        // A thread stops for us when its stack is read.
+        if pid != program || status.stopped() {
             continue;
         }
         return Ok(match status.terminating_signal() {

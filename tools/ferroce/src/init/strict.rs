@@ -16,15 +16,11 @@ pub struct StrictSwitch {
 
 impl StrictSwitch {
     pub fn turn_on(host: &Host, strict: &Strict) -> Result<Self> {
-        let mut setting = String::from("on");
-        for check in &strict.allowed {
-            setting += &format!(" -{check}");
-        }
         namespace::in_new_thread(|| {
             namespace::enter(&host.name)?;
             let path = format!("/sys/class/infiniband/{}/strict", host.device("rxe"));
             let mut file = File::options().read(true).write(true).open(path)?;
-            file.write_all(setting.as_bytes())?;
+            file.write_all(strict.setting().as_bytes())?;
             Ok(Self { file })
         })
     }

@@ -17,15 +17,45 @@ const PF_DUMPCORE: u64 = 0x200;
 const SIGNAL_OF_EXIT_CODE: u64 = 0x7f;
 
 /// A folder in `/proc`. Its task may end at any time.
+#[derive(Clone)]
 pub struct Task {
-    folder: PathBuf,
+    id: u32,
 }
 
 impl Task {
     pub fn process(pid: u32) -> Self {
-        Self {
-            folder: format!("/proc/{pid}").into(),
+        Self { id: pid }
+    }
+
+    /// A thread of the process that has not ended. Only that has its memory and its files.
+    pub fn living_thread(pid: u32) -> Self {
+        let process = Self::process(pid);
+        if process.has_memory() {
+            return process;
         }
+        let threads = process.threads();
+        threads
+            .into_iter()
+            .find(Self::has_memory)
+            .unwrap_or(process)
+    }
+
+    /// The id of the process, or of the thread.
+    pub fn id(&self) -> u32 {
+        self.id
+    }
+
+    pub fn threads(&self) -> Vec<Self> {
+        Self::numbered_in(&self.file("task"))
+    }
+
+    /// Whether it is a process of the user's, and not init, a kernel thread or one that has ended.
+    pub fn is_program(&self) -> bool {
+        self.id != 1 && Self::living_thread(self.id).has_memory()
+    }
+
+    fn has_memory(&self) -> bool {
+        self.file("exe").read_link().is_ok()
     }
 
     pub fn all_processes() -> Vec<Self> {
@@ -35,20 +65,19 @@ impl Task {
     fn numbered_in(folder: &Path) -> Vec<Self> {
         let mut tasks = Vec::new();
         for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-            if entry.file_name().to_string_lossy().parse::<u32>().is_ok() {
-                tasks.push(Self {
-                    folder: entry.path(),
-                });
+            if let Ok(id) = entry.file_name().to_string_lossy().parse() {
+                tasks.push(Self { id });
             }
         }
         tasks
     }
 
+    /// A thread has a folder at the top of `/proc` too, though that is not listed.
     pub fn file(&self, name: &str) -> PathBuf {
-        self.folder.join(name)
+        format!("/proc/{}/{name}", self.id).into()
     }
 
-    fn read(&self, name: &str) -> Result<String> {
+    pub fn read(&self, name: &str) -> Result<String> {
         Ok(String::from_utf8_lossy(&fs::read(self.file(name))?).into())
     }
 
@@ -69,13 +98,23 @@ impl Task {
     }
 
     pub fn has_rdma_device_open(&self) -> bool {
+        self.has_open("/dev/infiniband/uverbs")
+    }
+
+    /// Whether it has a device open, or rdma_cm.
+    pub fn uses_rdma(&self) -> bool {
+        self.has_open("/dev/infiniband/")
+    }
+
+    /// Whether it has a file open whose path starts with `prefix`.
+    fn has_open(&self, prefix: &str) -> bool {
         let Ok(descriptors) = fs::read_dir(self.file("fd")) else {
             return false;
         };
         descriptors
             .flatten()
             .flat_map(|descriptor| fs::read_link(descriptor.path()))
-            .any(|file| file.to_string_lossy().starts_with("/dev/infiniband/uverbs"))
+            .any(|file| file.to_string_lossy().starts_with(prefix))
     }
 
     /// The soft limit on the size of its core file, in bytes.
@@ -98,8 +137,7 @@ impl Task {
             let flags = thread.stat_field(STAT_FLAGS).unwrap_or_default();
             flags & PF_DUMPCORE != 0
         };
-        let threads = Self::numbered_in(&self.file("task"));
-        threads.into_iter().find(is_dumping)
+        self.threads().into_iter().find(is_dumping)
     }
 
     /// For a process that is dumping core.

@@ -46,6 +46,7 @@ impl DeviceOpenings {
 }
 
 pub struct DeviceCounters {
+    host: String,
     device: String,
     counts: HashMap<String, u64>,
 }
@@ -63,6 +64,7 @@ impl DeviceCounters {
                 all.push(Self {
                     // A device goes by itself some time after its netdev.
                     counts: devices.counters(&device).unwrap_or_default(),
+                    host: host.clone(),
                     device: device.name,
                 });
             }
@@ -72,6 +74,7 @@ impl DeviceCounters {
 
     pub fn traffic(&self) -> DeviceTraffic {
         DeviceTraffic {
+            host: self.host.clone(),
             device: self.device.clone(),
             sent_packets: self.count("sent_pkts"),
             received_packets: self.count("rcvd_pkts"),

@@ -4,10 +4,11 @@
 
 use super::broken_check;
 use crate::criteria::{Allowance, Criteria};
-use crate::event::Event;
+use crate::event::{Event, Stack};
 use rxe_common::event::{self as driver, Kind};
+use rxe_common::marks::Site;
 use rxe_common::strict::Check;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 pub struct Entry {
     pub event: Event,
@@ -19,7 +20,7 @@ pub struct Entry {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Novelty {
     New,
-    /// Another program has broken this check before, so the advice is known.
+    /// This check has been broken elsewhere before, so the advice is known.
     KnownCheck,
     None,
 }
@@ -32,6 +33,7 @@ enum Likeness {
         device: String,
         program: Option<String>,
         pid: Option<i32>,
+        site: Option<Site>,
     },
     MoreMistakes {
         check: &'static str,
@@ -40,6 +42,7 @@ enum Likeness {
     QpFailed {
         device: String,
         cause: String,
+        site: Option<Site>,
     },
     CompletionLost {
         device: String,
@@ -48,6 +51,16 @@ enum Likeness {
         device: String,
         verb: String,
         cause: String,
+        site: Option<Site>,
+    },
+    Refusal {
+        device: String,
+        function: String,
+        errno: i32,
+        stack: Option<Stack>,
+    },
+    DatagramDropped {
+        device: String,
     },
     NoDrainEvent {
         device: String,
@@ -60,6 +73,7 @@ enum Likeness {
         program: String,
         signal: i32,
         had_device_open: bool,
+        stack: Option<Stack>,
     },
     OutOfMemory {
         program: String,
@@ -68,8 +82,12 @@ enum Likeness {
 
 #[derive(Default)]
 pub struct Journal {
-    criteria: Criteria,
-    entries: Vec<Entry>,
+    pub(super) criteria: Criteria,
+    pub(super) entries: Vec<Entry>,
+    /// As [`super::Report::excused`].
+    pub(super) excused: BTreeMap<&'static str, u64>,
+    /// The sites of those mistakes. Their repeats come without the other call's stack.
+    excused_sites: Vec<(Check, Site)>,
     /// Indices of `entries`.
     firsts: HashMap<Likeness, usize>,
     /// Those whose advice has been given.
@@ -85,7 +103,7 @@ impl Journal {
     }
 
     pub fn add(&mut self, event: &Event) -> Novelty {
-        if !self.is_wanted(event) {
+        if self.excuse(event) {
             return Novelty::None;
         }
         if let Some(likeness) = self.likeness(event) {
@@ -108,13 +126,28 @@ impl Journal {
         Novelty::New
     }
 
-    pub fn into_entries(self) -> Vec<Entry> {
-        self.entries
-    }
-
-    /// A device that the program has added has every check on, even those of `--allow`.
-    fn is_wanted(&self, event: &Event) -> bool {
-        check_of(event).is_none_or(|check| !self.criteria.allows(Allowance::Check(check)))
+    /// Counts a mistake that `--allow` excuses, and returns whether `event` is one.
+    fn excuse(&mut self, event: &Event) -> bool {
+        let (Event::Driver(driver_event), Some(check)) = (event, check_of(event)) else {
+            return false;
+        };
+        let decoded = driver_event.decode();
+        let place = site_of(&decoded).map(|site| (check, site));
+        let is_known = place.is_some_and(|place| self.excused_sites.contains(&place));
+        let is_repeat = matches!(decoded.kind, Kind::MoreMistakes { .. }) && is_known;
+        // A device that the program has added has every check on, even those that are off as a whole.
+        if !is_repeat
+            && !self
+                .criteria
+                .allows_at(Allowance::Check(check), &driver_event.stacks)
+        {
+            return false;
+        }
+        if !is_known {
+            self.excused_sites.extend(place);
+        }
+        *self.excused.entry(check.name()).or_default() += occurrences(event);
+        true
     }
 
     /// `None` for an event that is never folded.
@@ -127,6 +160,13 @@ impl Journal {
                 program: death.process.name.clone(),
                 signal: death.signal,
                 had_device_open: death.had_device_open,
+                stack: death.stack.clone(),
+            }),
+            Event::Refusal(refusal) => Some(Likeness::Refusal {
+                device: refusal.device.clone(),
+                function: refusal.function.clone(),
+                errno: refusal.errno,
+                stack: refusal.stack.clone(),
             }),
             Event::OutOfMemory(kill) => Some(Likeness::OutOfMemory {
                 program: kill.process.name.clone(),
@@ -147,6 +187,7 @@ impl Journal {
                     .process
                     .map(|process| process.pid)
                     .filter(|_| is_shell),
+                site: site_of(event),
             },
             Kind::MoreMistakes { check, .. } => Likeness::MoreMistakes {
                 check: check.name(),
@@ -155,18 +196,30 @@ impl Journal {
             Kind::QpFailed { cause, .. } => Likeness::QpFailed {
                 device,
                 cause: cause.code.to_string(),
+                site: site_of(event),
             },
             Kind::CompletionLost { .. } => Likeness::CompletionLost { device },
             Kind::VerbRefused { verb, cause, .. } => Likeness::VerbRefused {
                 device,
                 verb: verb.to_string(),
                 cause: cause.code.to_string(),
+                site: site_of(event),
             },
+            Kind::DatagramDropped => Likeness::DatagramDropped { device },
             Kind::NoDrainEvent => Likeness::NoDrainEvent { device },
             Kind::Injected { rule } => Likeness::Injected {
                 rule: rule.to_string(),
             },
         })
+    }
+}
+
+/// The site by which the driver tells an event from others of its kind.
+fn site_of(event: &driver::Event<'_>) -> Option<Site> {
+    match (event.kind, event.request) {
+        (Kind::MoreMistakes { site, .. }, _) => site,
+        (_, Some(request)) => request.site,
+        (_, None) => event.modified_at,
     }
 }
 

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
 use super::*;
-use crate::event::MistakeCount;
+use crate::event::{DriverEvent, MistakeCount};
 use rxe_common::event::{self as driver, Explanation, Mistake, Text, Transport};
 
 /// A run of which nothing is left but its events.
@@ -25,11 +25,7 @@ impl Run {
     }
 
     fn end(self) -> Report {
-        Report {
-            ending: Ending::Exited(0),
-            events: self.journal.into_entries(),
-            criteria: self.criteria,
-        }
+        Report::new(Ending::Exited(0), self.journal)
     }
 }
 
@@ -52,11 +48,15 @@ fn driver_event(device: &str, program: &str, pid: i32, kind: Kind<'_>) -> Event 
             number: 17,
         }),
         request: None,
+        modified_at: None,
         kind,
     };
     let mut room = [0; driver::MAX_LEN];
     let bytes = event.encode(&mut room).unwrap().to_vec();
-    Event::Driver(bytes.try_into().unwrap())
+    Event::Driver(DriverEvent {
+        encoded: bytes.try_into().unwrap(),
+        stacks: Vec::new(),
+    })
 }
 
 const MISTAKE: Mistake = Mistake::LkeyAsRkey { key: 5 };
@@ -95,6 +95,7 @@ fn a_check_is_shown_once_for_each_program() {
         format!("strict: key-swapped: rxe_a: other[9] RC QP 17\n    {MISTAKE}.")
     );
     let more = Kind::MoreMistakes {
+        site: None,
         check: Check::KeySwapped,
         count: 10,
     };
@@ -132,7 +133,7 @@ fn a_shell_shows_each_process() {
 #[test]
 fn errors_are_folded_and_fail_nothing() {
     let mut run = Run::new(Criteria {
-        allowed: vec![Allowance::Check(Check::KeySwapped)],
+        allowed: vec![Allowance::Check(Check::KeySwapped).into()],
         ..strict()
     });
     let first = "rxe_a: RC QP 17 failed: key 1";

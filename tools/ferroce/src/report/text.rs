@@ -2,10 +2,10 @@
 
 //! Events and reports in words. Each `String` is a paragraph, to be shown after "ferroce: ".
 
-use super::{broken_check, hang, is_crash, Ending, Entry, Novelty, Report};
+use super::{broken_check, hang, is_crash, refusal, stack, Ending, Entry, Novelty, Report};
 use crate::criteria::{Allowance, Criteria, TrafficNeed};
-use crate::event::{Death, Event, InjectionCount, OutOfMemory, Process, Traffic};
-use rxe_common::event::{self as driver, Culprit, Kind};
+use crate::event::{Death, DriverEvent, Event, InjectionCount, OutOfMemory, Process, Traffic};
+use rxe_common::event::{Culprit, Kind};
 use signal_hook::low_level::signal_name;
 use std::fmt::{self, Display, Formatter};
 
@@ -24,9 +24,8 @@ pub fn live(event: &Event, novelty: Novelty, criteria: &Criteria) -> Option<Stri
         return None;
     }
     match event {
-        Event::Driver(event) if criteria.is_strict => {
-            describe_driver_event(&event.decode(), novelty)
-        }
+        Event::Driver(event) if criteria.is_strict => describe_driver_event(event, novelty),
+        Event::Refusal(refusal) => Some(refusal::describe(refusal)),
         Event::Death(death) => Some(describe_death(death, criteria)),
         Event::OutOfMemory(kill) => Some(describe_out_of_memory(kill)),
         _ => None,
@@ -60,6 +59,7 @@ pub fn summary(report: &Report) -> Vec<String> {
                 paragraphs.push(format!("the program did not end within {limit:?}"));
             }
             Event::Qps(list) => paragraphs.extend(hang::describe_qps(list, report)),
+            Event::Threads(threads) => paragraphs.push(hang::describe_threads(threads)),
             Event::WaitFor(wait) => paragraphs.push(hang::describe_wait_for(wait)),
             Event::Traffic(traffic) => {
                 paragraphs.extend(describe_traffic(traffic, report.criteria.traffic));
@@ -88,18 +88,20 @@ pub(super) fn host_prefix(host: Option<&str>) -> String {
     }
 }
 
-fn describe_driver_event(event: &driver::Event<'_>, novelty: Novelty) -> Option<String> {
+pub(super) fn describe_driver_event(event: &DriverEvent, novelty: Novelty) -> Option<String> {
+    let stacks = stack::lines(&event.stacks);
+    let event = event.decode();
     let mistake = match event.kind {
         Kind::Mistake { mistake, .. } => mistake,
         // These only add to the total.
         Kind::MoreMistakes { .. } => return None,
-        _ => return Some(event.to_string()),
+        _ => return Some(format!("{event}{stacks}")),
     };
     let mut text = format!(
-        "strict: {}: {}: {}{NEXT_LINE}{mistake}.",
+        "strict: {}: {}: {}{NEXT_LINE}{mistake}.{stacks}",
         mistake.check().name(),
         event.device,
-        Culprit(event)
+        Culprit(&event)
     );
     if novelty == Novelty::New {
         let advice = mistake.advice();
@@ -113,11 +115,12 @@ fn describe_death(death: &Death, criteria: &Criteria) -> String {
     let host = host_prefix(death.host.as_deref());
     let signal = signal_name(death.signal).unwrap_or("a signal");
     let text = format!("{host}{} died of {signal}", death.process);
+    let stack = stack::lines(death.stack.as_slice());
     if is_crash(death, criteria) {
         let check = Allowance::Crash.name();
-        return format!("strict: {check}: {text} with an RDMA device open");
+        return format!("strict: {check}: {text} with an RDMA device open{stack}");
     }
-    text
+    text + &stack
 }
 
 fn describe_out_of_memory(kill: &OutOfMemory) -> String {
@@ -141,7 +144,8 @@ fn describe_repeats(entry: &Entry, criteria: &Criteria) -> Option<String> {
         return None;
     }
     let first = live(&entry.event, Novelty::New, criteria)?;
-    Some(format!("{} more like: {first}", entry.count - 1))
+    let headline = first.lines().next()?;
+    Some(format!("{} more like: {headline}", entry.count - 1))
 }
 
 fn describe_breaches(check: &str, count: u64) -> String {

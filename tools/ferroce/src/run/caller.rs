@@ -59,6 +59,7 @@ fn rdma(options: &Guest, criteria: &Criteria) -> Result<Rdma> {
     let network = &options.network;
     let strict = Strict {
         allowed: criteria.allowed_checks(),
+        lists_calls: options.testing.list_calls,
     };
     Ok(Rdma {
         driver: options.driver,
@@ -68,7 +69,7 @@ fn rdma(options: &Guest, criteria: &Criteria) -> Result<Rdma> {
         mtu: network.mtu,
         impairments: network.impairments(),
         wants_capture: network.pcap.is_some(),
-        wants_traffic: criteria.traffic != TrafficNeed::None,
+        wants_traffic: criteria.traffic != TrafficNeed::None || options.testing.report.is_some(),
         strict: criteria.is_strict.then_some(strict),
         injection_rules: faults::for_driver(&options.testing.fault, &Host::first(network.hosts))?,
     })

@@ -25,7 +25,7 @@ mod finder {
     }
 }
 
-use finder::checks::reads::{Buffer, Reads};
+use finder::checks::reads::{Buffer, Read, Reads};
 use finder::checks::retirement::Retirement;
 use finder::fifo::Fifo;
 use finder::liberties::delays::{late_bytes, Delays};
@@ -178,13 +178,18 @@ fn buffers_overlap_if_they_share_a_byte_and_a_key() {
 
 #[test]
 fn a_read_can_be_overtaken_until_a_fence_or_its_completion() {
+    let read = |index| Read {
+        index,
+        id: 70 + u64::from(index),
+        site: None,
+    };
     let mut reads = Reads::new(16).unwrap();
     assert_eq!(
-        reads.post(0, 70, [buffer(0, 8), buffer(16, 8)].into_iter()),
+        reads.post(read(0), [buffer(0, 8), buffer(16, 8)].into_iter()),
         1
     );
-    assert_eq!(reads.post(2, 72, [buffer(32, 8)].into_iter()), 2);
-    let filling = |reads: &Reads| [8, 23, 32].map(|at| reads.filling(&buffer(at, 8)));
+    assert_eq!(reads.post(read(2), [buffer(32, 8)].into_iter()), 2);
+    let filling = |reads: &Reads| [8, 23, 32].map(|at| Some(reads.filling(&buffer(at, 8))?.id));
     assert_eq!(filling(&reads), [None, Some(70), Some(72)]);
     reads.complete(0);
     assert_eq!(filling(&reads), [None, None, Some(72)]);
@@ -192,12 +197,12 @@ fn a_read_can_be_overtaken_until_a_fence_or_its_completion() {
 
     reads.fence();
     assert_eq!(filling(&reads), [None; 3]);
-    assert_eq!(reads.post(3, 73, [buffer(8, 1)].into_iter()), 1);
+    assert_eq!(reads.post(read(3), [buffer(8, 1)].into_iter()), 1);
     assert!(reads.is_awaited());
     reads.complete(2);
     assert!(!reads.is_awaited());
     assert_eq!(filling(&reads), [Some(73), None, None]);
-    assert_eq!(reads.post(4, 74, [].into_iter()), 2);
+    assert_eq!(reads.post(read(4), [].into_iter()), 2);
 }
 
 #[test]

@@ -3,6 +3,7 @@
 //! The driver's events: their lines in the log, and their encoding.
 
 use rxe_common::event::*;
+use rxe_common::marks::Site;
 use rxe_common::strict::Check;
 use simulator::Random;
 
@@ -27,12 +28,14 @@ fn event(kind: Kind<'_>) -> Event<'_> {
             queue: Queue::Send,
             slot: 3,
             thread: Some(413),
+            site: Site::from_mark(9),
         }),
+        modified_at: Site::from_mark(2),
         kind,
     }
 }
 
-fn kinds_and_lines() -> [(Kind<'static>, &'static str); 7] {
+fn kinds_and_lines() -> [(Kind<'static>, &'static str); 8] {
     let mistake = Mistake::TooManyReads {
         in_flight: 3,
         limit: 2,
@@ -58,6 +61,7 @@ fn kinds_and_lines() -> [(Kind<'static>, &'static str); 7] {
         (
             Kind::MoreMistakes {
                 check: Check::CqOverflow,
+                site: None,
                 count: 9,
             },
             "strict: cq-overflow: my_server_[412] RC QP 17 wr_id 0x5: 9 more",
@@ -77,6 +81,10 @@ fn kinds_and_lines() -> [(Kind<'static>, &'static str); 7] {
         (
             Kind::NoDrainEvent,
             "RC QP 17: no SQ_DRAINED will come, since en_sqd_async_notify is not in attr_mask",
+        ),
+        (
+            Kind::DatagramDropped,
+            "RC QP 17: has dropped a datagram, since no receive was posted",
         ),
         (
             Kind::Injected {

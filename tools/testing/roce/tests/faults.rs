@@ -40,7 +40,10 @@ fn the_examples_print_as_they_are_written() {
 fn spelling_is_forgiven() {
     for line in [
         "  a\tSEND  Nth = 7, status=ibv_wc_rem_access_err | a send nth=7 status=REM_ACCESS_ERR",
-        "a ibv_post_send IB_WC_GENERAL_ERR op=IBV_WR_RDMA_WRITE | a send opcode=RDMA_WRITE status=GENERAL_ERR",
+        "a ibv_post_send | a post_send errno=ENOMEM",
+        "a rdma_resolve_addr | a resolve_addr errno=ETIMEDOUT",
+        "a Reject nth=2 | a connect nth=2",
+        "a SEND IB_WC_GENERAL_ERR op=IBV_WR_RDMA_WRITE | a send opcode=RDMA_WRITE status=GENERAL_ERR",
         "a receive status wr-flush-err qpn=0x11 | a recv qp=17 status=WR_FLUSH_ERR",
         "a ibv_reg_mr | a reg_mr errno=ENOMEM",
         "a reg-mr errno=-22 after=4KiB | a reg_mr after=4K errno=EINVAL",

@@ -147,7 +147,7 @@ TEST(slow_faults_fail_neither_side)
 		bool is_local;
 		struct pair p;
 		int held;
-	} cases[] = {
+	} trials[] = {
 		{ .opcode = IBV_WR_SEND },
 		{ .opcode = IBV_WR_RDMA_WRITE },
 		{ .opcode = IBV_WR_RDMA_READ },
@@ -155,22 +155,22 @@ TEST(slow_faults_fail_neither_side)
 		{ .opcode = IBV_WR_RDMA_READ, .is_local = true },
 	};
 
-	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+	for (size_t i = 0; i < ARRAY_SIZE(trials); i++) {
 		struct pair p = PAIR(IMPATIENT);
 
-		cases[i].p = p;
-		cases[i].held = hold_pages(cases[i].is_local ? p.a : p.b);
+		trials[i].p = p;
+		trials[i].held = hold_pages(trials[i].is_local ? p.a : p.b);
 		RECEIVE(p.b, .length = LENGTH);
-		post(p.a, (struct work){ .opcode = cases[i].opcode, .length = LENGTH });
-		CHECK(readable(cases[i].held, PATIENCE_MS));
+		post(p.a, (struct work){ .opcode = trials[i].opcode, .length = LENGTH });
+		CHECK(readable(trials[i].held, PATIENCE_MS));
 	}
 	usleep(1000 * SLOW_FAULT_MS);
-	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
-		struct pair p = cases[i].p;
+	for (size_t i = 0; i < ARRAY_SIZE(trials); i++) {
+		struct pair p = trials[i].p;
 		struct ibv_wc wc;
 
 		CHECK_EQ(ibv_poll_cq(p.a->send_cq, 1, &wc), 0);
-		close(cases[i].held);
+		close(trials[i].held);
 		EXPECT_WC(p.a->send_cq, SUCCESS, 0);
 		exchange(p.b, p.a, LENGTH);
 	}

@@ -4,6 +4,7 @@
 
 use super::{EarlierRead, Event, Explanation, Kind, Mistake, Peer, Process, Qp, Queue, Request};
 use super::{Text, Transport};
+use crate::marks::Site;
 use crate::strict::Check;
 use core::mem::take;
 use core::net::Ipv6Addr;
@@ -94,6 +95,16 @@ impl Field<'_> for Check {
     }
 }
 
+impl Field<'_> for Site {
+    fn write(&self, room: &mut Room<'_>) -> Option<()> {
+        self.0.get().write(room)
+    }
+
+    fn read(bytes: &mut &[u8]) -> Option<Self> {
+        Self::from_mark(u32::read(bytes)?)
+    }
+}
+
 impl<'a> Field<'a> for Text<'a> {
     fn write(&self, room: &mut Room<'_>) -> Option<()> {
         u16::try_from(self.0.len()).ok()?.write(room)?;
@@ -164,7 +175,7 @@ macro_rules! choice {
     };
 }
 
-record!(Event<'a> { device, process, qp, request, kind });
+record!(Event<'a> { device, process, qp, request, modified_at, kind });
 record!(Explanation<'a> { code, text });
 record!(Process<'a> { pid, name });
 record!(Qp { transport, number });
@@ -173,9 +184,10 @@ record!(Request {
     id,
     queue,
     slot,
-    thread
+    thread,
+    site
 });
-record!(EarlierRead { id, address });
+record!(EarlierRead { id, address, site });
 
 choice!(Transport {
     0 => Rc,
@@ -191,12 +203,13 @@ choice!(Queue {
 
 choice!(Kind<'a> {
     0 => Mistake { mistake, count },
-    1 => MoreMistakes { check, count },
+    1 => MoreMistakes { check, site, count },
     2 => QpFailed { peer, cause },
     3 => CompletionLost { cause },
     4 => VerbRefused { verb, arguments, errno, cause },
     5 => NoDrainEvent,
     6 => Injected { rule },
+    7 => DatagramDropped,
 });
 
 choice!(Mistake {
@@ -211,9 +224,12 @@ choice!(Mistake {
     8 => NoInitiatorDepth,
     9 => MissingFence { read },
     10 => RegionDeregistered { lkey },
-    11 => AhDestroyed,
+    11 => AhDestroyed { number },
     12 => DatagramTooLong { len, mtu },
     13 => NoGrhRoom { len, room },
     14 => PathMtu { path, port },
     15 => MtuMismatch { ours, theirs },
+    16 => BufferChangedBeforePoll { address, len },
+    17 => ReceiveTooShort { len, room },
+    18 => NoReceive,
 });

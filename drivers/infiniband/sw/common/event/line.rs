@@ -89,7 +89,7 @@ impl Display for Event<'_> {
                     advice.on_hardware, advice.cure
                 )
             }
-            Kind::MoreMistakes { check, count } => {
+            Kind::MoreMistakes { check, count, .. } => {
                 write!(f, "strict: {}: {culprit}: {count} more", check.name())
             }
             Kind::QpFailed { peer, cause } => {
@@ -117,6 +117,10 @@ impl Display for Event<'_> {
                 f.write_str(
                     "no SQ_DRAINED will come, since en_sqd_async_notify is not in attr_mask",
                 )
+            }
+            Kind::DatagramDropped => {
+                self.write_qp(f, ": ")?;
+                f.write_str("has dropped a datagram, since no receive was posted")
             }
             Kind::Injected { rule } => match self.qp {
                 Some(qp) => write!(f, "fault: fired on QP {}: {rule}", qp.number),

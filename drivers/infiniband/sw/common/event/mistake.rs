@@ -2,6 +2,7 @@
 
 //! The mistakes that strict mode finds, and all that is said of each.
 
+use crate::marks::Site;
 use crate::strict::Check;
 use core::fmt::{self, Display, Formatter};
 use Mistake::*;
@@ -20,6 +21,8 @@ pub enum Mistake {
     CqOverflow { size: u32 },
     /// The bytes of a SEND or a WRITE changed before it completed.
     BufferChanged { address: u64, len: u32 },
+    /// They changed after it had completed, but before the program could know that.
+    BufferChangedBeforePoll { address: u64, len: u32 },
     /// A scatter entry has a region's rkey.
     RkeyAsLkey { key: u32 },
     /// A request names the peer's memory by its lkey.
@@ -40,11 +43,18 @@ pub enum Mistake {
     /// A request's region was deregistered before it completed.
     RegionDeregistered { lkey: u32 },
     /// A datagram's address handle was destroyed before it completed.
-    AhDestroyed,
+    AhDestroyed {
+        /// The driver's number for the handle.
+        number: u32,
+    },
     /// A datagram is longer than the port's MTU.
     DatagramTooLong { len: u32, mtu: u32 },
     /// A receive holds a datagram, but not the GRH too.
     NoGrhRoom { len: u32, room: u32 },
+    /// A receive is shorter than the datagram that came for it.
+    ReceiveTooShort { len: u32, room: u32 },
+    /// A datagram came before the QP's first receive was posted.
+    NoReceive,
     /// A QP's path MTU is beyond its port's.
     PathMtu { path: u32, port: u32 },
     /// The two ends of a connection have different path MTUs.
@@ -58,6 +68,8 @@ pub struct EarlierRead {
     pub id: u64,
     /// The buffer of the later request, some of which it fills.
     pub address: u64,
+    /// Where the program posted it.
+    pub site: Option<Site>,
 }
 
 /// What is the same for each mistake of a kind. Neither part has a full stop.
@@ -74,16 +86,18 @@ impl Mistake {
         match self {
             SendQueueOverflow { .. } => Check::SendQueueOverflow,
             CqOverflow { .. } => Check::CqOverflow,
-            BufferChanged { .. } => Check::BufferChanged,
+            BufferChanged { .. } | BufferChangedBeforePoll { .. } => Check::BufferChanged,
             RkeyAsLkey { .. } | LkeyAsRkey { .. } | PeerUsedLkey { .. } => Check::KeySwapped,
             TooManyReads { .. } | PeerSentTooManyReads { .. } | NoInitiatorDepth => {
                 Check::TooManyReads
             }
             MissingFence { .. } => Check::MissingFence,
             RegionDeregistered { .. } => Check::RegionDeregistered,
-            AhDestroyed => Check::AhDestroyed,
+            AhDestroyed { .. } => Check::AhDestroyed,
             DatagramTooLong { .. } => Check::DatagramTooLong,
             NoGrhRoom { .. } => Check::NoGrhRoom,
+            ReceiveTooShort { .. } => Check::ReceiveTooShort,
+            NoReceive => Check::NoReceive,
             PathMtu { .. } => Check::PathMtu,
             MtuMismatch { .. } => Check::MtuMismatch,
         }
@@ -102,7 +116,7 @@ impl Mistake {
                 cure:
                     "give it an entry for every request that can complete there, or poll it sooner",
             },
-            BufferChanged { .. } => Advice {
+            BufferChanged { .. } | BufferChangedBeforePoll { .. } => Advice {
                 on_hardware: "the peer may get the new bytes, or a mixture",
                 cure:
                     "poll its completion, or a later request's, before reusing the buffer, or send \
@@ -132,7 +146,7 @@ impl Mistake {
                 on_hardware: "it ends in LOC_PROT_ERR, unless the adapter was quicker",
                 cure: "poll its completion, or destroy the QP, before ibv_dereg_mr",
             },
-            AhDestroyed => Advice {
+            AhDestroyed { .. } => Advice {
                 on_hardware:
                     "it may fail or go astray, unless the adapter's library copied the address",
                 cure: "poll its completion before ibv_destroy_ah",
@@ -144,6 +158,14 @@ impl Mistake {
             NoGrhRoom { .. } => Advice {
                 on_hardware: "the receive ends in LOC_LEN_ERR, or the datagram is lost",
                 cure: "add 40 bytes to each UD receive, and find the data after them",
+            },
+            ReceiveTooShort { .. } => Advice {
+                on_hardware: "the receive ends in LOC_LEN_ERR, or the datagram is lost",
+                cure: "give each UD receive room for the longest message, and 40 bytes more",
+            },
+            NoReceive => Advice {
+                on_hardware: "the datagram is lost in silence, and is never sent again",
+                cure: "post receives before telling the sender the QP's number",
             },
             PathMtu { .. } => Advice {
                 on_hardware: "the change is refused, or full packets are lost until RETRY_EXC_ERR",
@@ -173,6 +195,10 @@ impl Display for Mistake {
                 f,
                 "its {len} bytes from {address:#x} changed before it had completed"
             ),
+            BufferChangedBeforePoll { address, len } => write!(
+                f,
+                "its {len} bytes from {address:#x} changed before its completion was polled"
+            ),
             RkeyAsLkey { key } => write!(f, "its lkey {key:#x} is a region's rkey"),
             LkeyAsRkey { key } => write!(f, "its rkey {key:#x} is a region's lkey"),
             PeerUsedLkey { key } => write!(f, "the peer's rkey {key:#x} is a region's lkey"),
@@ -188,7 +214,7 @@ impl Display for Mistake {
             ),
             NoInitiatorDepth => f.write_str("it is a READ or an atomic, but max_rd_atomic is 0"),
             MissingFence {
-                read: Some(EarlierRead { id, address }),
+                read: Some(EarlierRead { id, address, .. }),
             } => write!(
                 f,
                 "it sends from {address:#x}, which an unfinished READ or atomic (wr_id {id:#x}) \
@@ -201,7 +227,9 @@ impl Display for Mistake {
                 f,
                 "the region with its lkey {lkey:#x} was deregistered before it had completed"
             ),
-            AhDestroyed => f.write_str("its address handle was destroyed before it had completed"),
+            AhDestroyed { .. } => {
+                f.write_str("its address handle was destroyed before it had completed")
+            }
             DatagramTooLong { len, mtu } => {
                 write!(f, "it has {len} bytes, but the port's MTU is {mtu}")
             }
@@ -209,6 +237,12 @@ impl Display for Mistake {
                 f,
                 "its {room} bytes hold a datagram of {len}, but not the GRH before it"
             ),
+            ReceiveTooShort { len, room } => {
+                write!(f, "its {room} bytes are too few for a datagram of {len}")
+            }
+            NoReceive => {
+                f.write_str("it is the QP's first receive, but a datagram had come before it")
+            }
             PathMtu { path, port } => {
                 write!(f, "path_mtu is {path}, but the port's MTU is {port}")
             }

@@ -57,7 +57,7 @@ macro_rules! names {
 }
 
 names! {
-    /// A verb that creates or modifies something.
+    /// A call that can fail. `verb as usize` is its place in [`Self::ALL`].
     pub Verb, "":
     OpenDevice => "open_device" "alloc_ucontext",
     AllocPd => "alloc_pd",
@@ -74,6 +74,46 @@ names! {
     CreateAh => "create_ah",
     ModifyAh => "modify_ah",
     AttachMcast => "attach_mcast",
+    PostSend => "post_send" "wr_complete",
+    PostRecv => "post_recv" "post_srq_recv",
+    ResolveAddr => "resolve_addr" "rdma_resolve_addr",
+    ResolveRoute => "resolve_route" "rdma_resolve_route",
+    Connect => "connect" "rdma_connect" "reject",
+    Disconnect => "disconnect" "rdma_disconnect",
+}
+
+impl Verb {
+    /// The verb called `name`.
+    pub fn from_name(name: &str) -> Option<Self> {
+        Self::find(name)
+    }
+
+    /// Whether the driver learns of a call only if the guest's library tells it.
+    pub fn is_in_library(self) -> bool {
+        matches!(self, Self::PostSend | Self::PostRecv) || self.is_connection_step()
+    }
+
+    /// Whether it is a step of rdma_cm, which fails by an event.
+    pub fn is_connection_step(self) -> bool {
+        matches!(
+            self,
+            Self::ResolveAddr | Self::ResolveRoute | Self::Connect | Self::Disconnect
+        )
+    }
+
+    /// Whether a rule can choose its errno. A connection is rejected or ended without one.
+    pub(super) fn takes_errno(self) -> bool {
+        !matches!(self, Self::Connect | Self::Disconnect)
+    }
+
+    /// How it fails unless a rule says otherwise.
+    pub(super) fn usual_errno(self) -> Errno {
+        if self.is_connection_step() {
+            Errno::TimedOut
+        } else {
+            Errno::NoMem
+        }
+    }
 }
 
 names! {
@@ -185,8 +225,8 @@ names! {
 names! {
     /// The actions that are not verbs.
     pub(super) Keyword, "":
-    Send => "send" "post_send",
-    Receive => "recv" "receive" "post_recv",
+    Send => "send",
+    Receive => "recv" "receive",
     Event => "event",
     LinkDown => "link-down" "linkdown",
     LinkUp => "link-up" "linkup",

@@ -3,7 +3,7 @@
 //! Reading a rule.
 
 use super::error::{refuse, Expected, ParseError, Problem, HOST, TIME};
-use super::names::{is_same, ActionName, Errno, Event, Key, Keyword, Opcode, Verb};
+use super::names::{is_same, ActionName, Event, Key, Keyword, Opcode, Verb};
 use super::settings::Settings;
 use super::values;
 use super::words::Words;
@@ -145,7 +145,10 @@ impl<'a> Draft<'a> {
         let keyword = match self.name {
             ActionName::Keyword(keyword) => keyword,
             ActionName::Verb(verb) => {
-                return Ok(Action::Verb(verb, settings.errno.unwrap_or(Errno::NoMem)));
+                return Ok(Action::Verb(
+                    verb,
+                    settings.errno.unwrap_or(verb.usual_errno()),
+                ));
             }
         };
         let needs = |expected| ParseError {

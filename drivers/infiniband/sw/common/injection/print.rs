@@ -84,7 +84,7 @@ fn write_trigger(f: &mut Formatter<'_>, trigger: &Trigger) -> fmt::Result {
 
 fn write_argument(f: &mut Formatter<'_>, action: Action) -> fmt::Result {
     match action {
-        Action::Verb(_, errno) => write_setting(f, Key::Errno, errno),
+        Action::Verb(verb, errno) if verb.takes_errno() => write_setting(f, Key::Errno, errno),
         Action::Send(status) | Action::Receive(status) => write_setting(f, Key::Status, status),
         Action::LinkDown(Some(nanos)) | Action::Packet(Fate::Delay(nanos)) => {
             write_setting(f, Key::For, Time(nanos))

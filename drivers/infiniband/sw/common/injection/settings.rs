@@ -36,7 +36,10 @@ impl Key {
             (Self::Status, Word(Send | Receive)) => None,
             (Self::Status, _) => Some("is only for send and recv"),
 
-            (Self::Errno, Call(_)) => None,
+            (Self::Errno, Call(verb)) if verb.takes_errno() => None,
+            (Self::Errno, Call(_)) => {
+                Some("is not for connect and disconnect, which end in events")
+            }
             (Self::Errno, _) => Some("is only for a verb, such as reg_mr"),
 
             (Self::For, Word(LinkDown | Delay)) => None,

@@ -171,6 +171,7 @@ impl<'a> QpHost<'a> {
             process: self.process(),
             qp: Some(self.link.name()),
             request,
+            modified_at: self.resources.queues.sends.ring.modified_at(),
         };
         let explained = Explained::failure(cause, self.path_error);
         let kind = Kind::QpFailed {

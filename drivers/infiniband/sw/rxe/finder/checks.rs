@@ -11,6 +11,7 @@ mod reads;
 mod requests;
 mod retirement;
 mod send_queue;
+mod unpolled;
 
 pub(super) use arrivals::Arrivals;
 pub(super) use reads::Buffer;

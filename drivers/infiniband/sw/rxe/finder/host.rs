@@ -222,8 +222,13 @@ impl Configured for FinderHost<'_, '_> {
 impl Observer for FinderHost<'_, '_> {
     fn count(&mut self, count: Count) {
         self.base.count(count);
-        if let (Count::ReceiveTooShort, Some(strict)) = (count, &mut self.finder.strict) {
-            strict.receive_too_short(self.base);
+        let Some(strict) = &mut self.finder.strict else {
+            return;
+        };
+        match count {
+            Count::ReceiveTooShort => strict.receive_too_short(self.base),
+            Count::NoReceive => strict.no_receive(self.base),
+            _ => {}
         }
     }
 

@@ -2,9 +2,9 @@
 
 //! What an adapter may do, and the driver does only in strict mode.
 //!
-//! These make a program's mistakes show. Three more are settled when an object is made, so the verbs
-//! take them: exact sizes, an lkey that differs from the rkey, and unsignaled requests that keep
-//! their places in the ring.
+//! These make a program's mistakes show. Four more are settled when an object is made, so the verbs
+//! take them: exact sizes, bare completions, an lkey that differs from the rkey, and unsignaled
+//! requests that keep their places in the ring.
 
 mod delays;
 mod handles;

@@ -104,7 +104,9 @@ impl Wrapper for QpFinder {
 
     fn see_posts(&mut self, base: &mut QpHost<'_>) -> bool {
         match &mut self.strict {
-            Some(strict) => strict.inspect(base, Some(current!().pid())),
+            Some(strict) => {
+                strict.check_polled(base) || strict.inspect(base, Some(current!().pid()))
+            }
             None => false,
         }
     }

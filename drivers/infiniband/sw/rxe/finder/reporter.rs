@@ -3,14 +3,28 @@
 //! Turns a QP's mistakes into events.
 //!
 //! A program that is wrong once is often wrong a million times. So only the first mistake that each
-//! check finds is an event of its own, and the number of the others follows when the QP goes.
+//! check finds at each site is an event of its own, and the number of the others follows when the
+//! QP goes.
 
 use super::strict::Strict;
 use crate::events::{LogRate, Subject};
 use kernel::sync::Arc;
 use rdma::task::Process;
 use rxe_common::event::{self, Kind, Mistake, Request};
+use rxe_common::marks::Site;
 use rxe_common::strict::{Check, Setting};
+
+/// The mistakes of one QP are told apart at this many sites. Any others count as having none.
+const MOST_SITES: usize = 16;
+
+/// A check that has been reported at a site.
+#[derive(Clone, Copy)]
+struct Reported {
+    check: Check,
+    site: Option<Site>,
+    /// The like mistakes since then.
+    repeats: u32,
+}
 
 pub(super) struct Reporter {
     pub(super) strict: Arc<Strict>,
@@ -18,9 +32,11 @@ pub(super) struct Reporter {
     pub(super) setting: Setting,
     /// The one that made the QP. A kernel consumer has none.
     pub(super) process: Option<Process>,
+    /// Where the program last modified the QP.
+    pub(super) modified_at: Option<Site>,
     qp: event::Qp,
-    /// For each check that has been reported, the mistakes since then.
-    repeats: [Option<u32>; Check::ALL.len()],
+    /// There is room for [`MOST_SITES`] with a site, and for one without for each check.
+    reported: [Option<Reported>; MOST_SITES + Check::ALL.len()],
 }
 
 impl Reporter {
@@ -34,8 +50,9 @@ impl Reporter {
             strict,
             setting,
             process,
+            modified_at: None,
             qp,
-            repeats: [None; Check::ALL.len()],
+            reported: [None; MOST_SITES + Check::ALL.len()],
         }
     }
 
@@ -52,19 +69,41 @@ impl Reporter {
             return;
         }
         let is_first_on_device = self.strict.count(check, count);
-        match self.repeats.get_mut(check as usize) {
-            Some(Some(repeats)) => *repeats = repeats.saturating_add(count),
-            Some(unreported) => {
-                *unreported = Some(0);
-                let rate = if is_first_on_device {
-                    LogRate::Unlimited
-                } else {
-                    LogRate::High
-                };
-                self.emit(request, Kind::Mistake { mistake, count }, rate);
-            }
-            None => {}
+        let mut site = match request {
+            Some(request) => request.site,
+            None => self.modified_at,
+        };
+        if self.find(check, site).is_none() && self.site_count() >= MOST_SITES {
+            site = None;
         }
+        if let Some(reported) = self.find(check, site) {
+            reported.repeats = reported.repeats.saturating_add(count);
+            return;
+        }
+        if let Some(free) = self.reported.iter_mut().find(|place| place.is_none()) {
+            *free = Some(Reported {
+                check,
+                site,
+                repeats: 0,
+            });
+        }
+        let rate = if is_first_on_device {
+            LogRate::Unlimited
+        } else {
+            LogRate::High
+        };
+        self.emit(request, Kind::Mistake { mistake, count }, rate);
+    }
+
+    fn find(&mut self, check: Check, site: Option<Site>) -> Option<&mut Reported> {
+        let mut all = self.reported.iter_mut().flatten();
+        all.find(|reported| reported.check == check && reported.site == site)
+    }
+
+    /// How many of the reports so far have had a site.
+    fn site_count(&self) -> usize {
+        let all = self.reported.iter().flatten();
+        all.filter(|reported| reported.site.is_some()).count()
     }
 
     /// Emits an event that is no mistake.
@@ -77,6 +116,7 @@ impl Reporter {
             process: self.process,
             qp: Some(self.qp),
             request,
+            modified_at: self.modified_at,
         };
         self.strict.device.report(&subject, kind, rate);
     }
@@ -84,9 +124,14 @@ impl Reporter {
 
 impl Drop for Reporter {
     fn drop(&mut self) {
-        for (&check, repeats) in Check::ALL.iter().zip(self.repeats) {
-            if let Some(count @ 1..) = repeats {
-                self.emit(None, Kind::MoreMistakes { check, count }, LogRate::None);
+        for reported in self.reported.iter().flatten() {
+            if reported.repeats > 0 {
+                let kind = Kind::MoreMistakes {
+                    check: reported.check,
+                    site: reported.site,
+                    count: reported.repeats,
+                };
+                self.emit(None, kind, LogRate::None);
             }
         }
     }

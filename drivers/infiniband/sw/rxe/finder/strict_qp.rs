@@ -99,6 +99,13 @@ impl StrictQp {
         false
     }
 
+    /// Checks the buffers of a request whose completion is being polled. Returns whether there was
+    /// one, since there may then be more.
+    pub(super) fn check_polled(&mut self, host: &mut QpHost<'_>) -> bool {
+        let scene = &mut Scene::new(&mut self.record, host);
+        self.requests.check_polled(scene, self.arrivals.count())
+    }
+
     /// Whether the transport may have request `index`, which is in the ring.
     pub(super) fn may_fetch(&mut self, host: &mut QpHost<'_>, index: u32) -> bool {
         if self.requests.name(index).is_none() {
@@ -171,7 +178,7 @@ impl StrictQp {
         self.handles.take(index);
         if scene.queues.sends.is_signaled(index) || status != Status::Success {
             let cq = scene.queues.send_cq.occupancy();
-            self.send_queue.completing(index, cq);
+            self.send_queue.completing(scene, index, status, cq);
             checks::cq_has_room(scene, name, cq);
         }
         self.requests
@@ -212,13 +219,22 @@ impl StrictQp {
 
     /// The current receive is about to complete.
     pub(super) fn completing_receive(&mut self, host: &mut QpHost<'_>, status: Status) {
-        checks::completing_receive(&mut Scene::new(&mut self.record, host), status);
+        let scene = &mut Scene::new(&mut self.record, host);
+        self.arrivals
+            .see_receive(scene, scene.queues.describe_receive());
+        checks::completing_receive(scene, status);
     }
 
     /// The last packet has been dropped, since the current receive is too short for it.
     pub(super) fn receive_too_short(&mut self, host: &mut QpHost<'_>) {
         self.arrivals
             .receive_too_short(&mut Scene::new(&mut self.record, host));
+    }
+
+    /// The last packet has been dropped, since no receive is posted.
+    pub(super) fn no_receive(&mut self, host: &mut QpHost<'_>) {
+        let scene = &mut Scene::new(&mut self.record, host);
+        self.arrivals.no_receive(scene);
     }
 
     /// The QP is failing.
@@ -258,10 +274,14 @@ impl StrictQp {
     /// `changes` are about to be made to a QP in the state `from`.
     pub(super) fn modifying(&mut self, host: &mut QpHost<'_>, from: State, changes: &mut Changes) {
         let scene = &mut Scene::new(&mut self.record, host);
+        scene.qp.reporter.modified_at = scene.queues.sends.ring.modified_at();
         self.late_write.land(scene);
         liberties::withhold_drain_event(scene, from, changes);
         if changes.state == Some(State::Reset) {
             self.send_queue.report_suspects(scene);
+            if let Some(receive) = scene.queues.receives.describe_oldest() {
+                self.arrivals.see_receive(scene, receive);
+            }
         }
         checks::path_mtu_fits(scene, changes);
     }

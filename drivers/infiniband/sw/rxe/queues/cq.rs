@@ -31,9 +31,19 @@ enum Notification {
     FirstOverrun,
 }
 
+/// How much the entries of a process's queue tell.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Detail {
+    /// All that the driver knows.
+    Full,
+    /// Only what the verbs promise. See [`CqEntry::bare`].
+    Bare,
+}
+
 struct State {
     /// The ring that a process polls. A kernel consumer has none.
     ring: Option<Ring>,
+    detail: Detail,
     /// How many entries have ever been added, which is also the ring's producer index.
     producer: u32,
     /// The number of entries that the queue reports as its size.
@@ -57,7 +67,10 @@ impl State {
     fn push_to_ring(&mut self, entry: &CqEntry) -> Result<(), CqOverrun> {
         let ring = self.ring.as_ref().or_warn().ok_or(CqOverrun)?;
         let waiting = self.waiting_in(ring);
-        let bytes = entry.for_process();
+        let bytes = match self.detail {
+            Detail::Full => entry.for_process(),
+            Detail::Bare => entry.bare(),
+        };
         let pushed = ring.push(&mut self.producer, bytes.as_slice().into());
         pushed.map_err(|RingFull| CqOverrun)?;
         self.most_waiting = waiting.plus(1);
@@ -97,6 +110,8 @@ pub(crate) struct Occupancy {
     pub(crate) size: u32,
     /// The process has polled past the last entry, which makes the ring look full.
     pub(crate) is_overtaken: bool,
+    /// The next completion will notify the consumer, so those that wait came before it asked.
+    pub(crate) is_armed: bool,
 }
 
 #[pin_data]
@@ -111,9 +126,15 @@ pub(crate) struct Cq {
 
 impl Cq {
     /// A queue of `size` entries. Only a process's queue has a `ring`.
-    pub(crate) fn new(ring: Option<Ring>, size: u32, handlers: Handlers) -> Result<Arc<Self>> {
+    pub(crate) fn new(
+        ring: Option<Ring>,
+        size: u32,
+        detail: Detail,
+        handlers: Handlers,
+    ) -> Result<Arc<Self>> {
         let state = State {
             ring,
+            detail,
             producer: 0,
             size,
             armed: None,
@@ -151,6 +172,7 @@ impl Cq {
             waiting: in_ring.unwrap_or_else(|| self.handlers.waiting()),
             size: state.size,
             is_overtaken: in_ring.is_some_and(|waiting| waiting > state.most_waiting),
+            is_armed: state.armed == Some(Notify::Next),
         }
     }
 

@@ -11,6 +11,8 @@ use kernel::prelude::*;
 use kernel::sync::{new_spinlock_irq, Arc, SpinLockIrq};
 use rdma::verbs::srq::{Attributes, Events};
 use rdma::verbs::wr::Sge;
+use rxe_common::event;
+use rxe_common::marks::Site;
 
 /// The length of the longest entry that any receive ring can have.
 const LONGEST_ENTRY: usize =
@@ -46,6 +48,8 @@ impl State {
 pub(super) struct Taken {
     /// The place that it had in the ring.
     pub(super) slot: u32,
+    /// Where the program posted it.
+    pub(super) site: Option<Site>,
     /// Taking it has left fewer requests than the queue's limit.
     pub(super) has_reached_limit: bool,
 }
@@ -103,6 +107,23 @@ impl ReceiveQueue {
         self.state.lock().posted()
     }
 
+    /// The oldest request, as events name it.
+    pub(crate) fn describe_oldest(&self) -> Option<event::Request> {
+        let state = self.state.lock();
+        if state.posted() == 0 {
+            return None;
+        }
+        let mut start = [0; size_of::<u64>()];
+        state.ring.read(state.consumer, &mut start);
+        Some(event::Request {
+            id: receive::id(&start),
+            queue: event::Queue::Receive,
+            slot: state.ring.geometry.wrap(state.consumer),
+            thread: None,
+            site: state.ring.site(state.consumer),
+        })
+    }
+
     /// Moves the oldest request into `copy`, if there is one.
     #[inline]
     pub(super) fn take(&self, copy: &mut [u8]) -> Option<Taken> {
@@ -110,6 +131,7 @@ impl ReceiveQueue {
         let left = state.posted().checked_sub(1)?;
         let slot = state.ring.geometry.wrap(state.consumer);
         state.ring.read(slot, copy);
+        let site = state.ring.site(slot);
         state.consumer = state.consumer.wrapping_add(1);
         state.publish_consumer();
         let has_reached_limit = left < state.limit;
@@ -118,6 +140,7 @@ impl ReceiveQueue {
         }
         Some(Taken {
             slot,
+            site,
             has_reached_limit,
         })
     }

@@ -5,6 +5,7 @@
 //! A process may write anything anywhere in a ring that it maps. So the driver keeps the ring's
 //! shape and its own index in private memory. It writes copies to the ring, and never reads them.
 
+mod marks;
 mod slots;
 
 use crate::abi::ring::{offset, Geometry};
@@ -19,18 +20,21 @@ use slots::Slots;
 
 pub(super) use slots::{Entries, RingFull};
 
-/// How many entries a queue is to hold.
+/// How many entries a queue is to hold, and what its ring has beside them.
 #[derive(Clone, Copy)]
 pub(crate) struct Depth {
     pub(crate) entries: u32,
     /// The queue reports exactly `entries` as its depth, even if its ring has room for more.
     pub(crate) is_exact: bool,
+    /// The ring has room for the marks of the guest's library.
+    pub(crate) has_marks: bool,
 }
 
 /// A ring, and a process's permission to map it. Do not drop it with interrupts off.
 pub(crate) struct Ring {
     slots: Slots,
     offer: Option<Offer>,
+    has_marks: bool,
     /// The number of entries that the queue reports as its depth.
     pub(crate) depth: u32,
 }
@@ -43,7 +47,17 @@ impl Ring {
         context: Option<&Arc<Context>>,
     ) -> Result<Self> {
         let geometry = Geometry::new(depth.entries, entry_len).ok_or(EINVAL)?;
-        let buffer = Arc::new(SharedBuffer::new(geometry.size())?, GFP_KERNEL_ACCOUNT)?;
+        let has_marks = depth.has_marks && context.is_some();
+        let mut size = geometry.size();
+        if has_marks {
+            let slots = (geometry.capacity() as usize).saturating_add(1);
+            size = size.saturating_add(slots.saturating_mul(marks::SITE_LEN));
+        }
+        let buffer = Arc::new(SharedBuffer::new(size)?, GFP_KERNEL_ACCOUNT)?;
+        if has_marks {
+            let sites = buffer.word::<{ rxe_common::marks::offset::SITES }>();
+            sites.store(u32::try_from(geometry.size())?, Relaxed);
+        }
         let log2_elem_size = buffer.word::<{ offset::LOG2_ELEM_SIZE }>();
         log2_elem_size.store(geometry.log2_slot_len(), Relaxed);
         let index_mask = buffer.word::<{ offset::INDEX_MASK }>();
@@ -55,6 +69,7 @@ impl Ring {
         Ok(Self {
             slots: Slots { buffer, geometry },
             offer,
+            has_marks,
             depth: if depth.is_exact {
                 depth.entries
             } else {

@@ -183,6 +183,7 @@ impl SendQueue {
             queue: event::Queue::Send,
             slot: self.ring.geometry.wrap(self.position(index)),
             thread: None,
+            site: self.ring.site(self.position(index)),
         }
     }
 

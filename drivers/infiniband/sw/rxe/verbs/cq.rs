@@ -5,7 +5,7 @@
 use super::Rxe;
 use crate::abi::completion::ENTRY_LEN;
 use crate::finder::{Call, CqDelay};
-use crate::queues::{self, Depth, Ring};
+use crate::queues::{self, Depth, Detail, Ring};
 use kernel::prelude::*;
 use kernel::sync::Arc;
 use rdma::verbs::cq::{self, Handlers, Notify};
@@ -28,7 +28,12 @@ fn check_size(rxe: &Rxe, entries: u32) -> Result {
 }
 
 /// Makes a ring, and tells the process where to map it.
-fn user_ring(depth: Depth, user: &UserData<'_, Rxe>) -> Result<Ring> {
+fn user_ring(entries: u32, is_exact: bool, user: &UserData<'_, Rxe>) -> Result<Ring> {
+    let depth = Depth {
+        entries,
+        is_exact,
+        has_marks: false,
+    };
     let ring = Ring::new(depth, ENTRY_LEN, Some(user.context()))?;
     user.reply(ring.map_info().as_bytes())?;
     Ok(ring)
@@ -49,7 +54,7 @@ impl cq::Operations<Rxe> for Cq {
             let setting = rxe.finder.setting();
             let is_exact = setting.has(Check::ExactSizes);
             let ring = match &user {
-                Some(user) => Some(user_ring(Depth { entries, is_exact }, user)?),
+                Some(user) => Some(user_ring(entries, is_exact, user)?),
                 None => None,
             };
             let size = match &ring {
@@ -62,11 +67,16 @@ impl cq::Operations<Rxe> for Cq {
                 // A kernel consumer arms its CQs where it cannot sleep.
                 None => CqDelay::new(Setting::OFF)?,
             };
+            let detail = if setting.has(Check::BareCompletions) {
+                Detail::Bare
+            } else {
+                Detail::Full
+            };
             let cq = Self {
                 rxe: rxe.clone(),
                 is_exact,
                 delay,
-                queue: queues::Cq::new(ring, size, handlers)?,
+                queue: queues::Cq::new(ring, size, detail, handlers)?,
             };
             Ok(cq::Created {
                 cq: Arc::new(cq, GFP_KERNEL_ACCOUNT)?,
@@ -78,8 +88,7 @@ impl cq::Operations<Rxe> for Cq {
     fn resize(&self, entries: u32, user: UserData<'_, Rxe>) -> Result<u32> {
         self.rxe.finder.admit(Call::of_process(Verb::ResizeCq))?;
         check_size(&self.rxe, entries)?;
-        let is_exact = self.is_exact;
-        let ring = user_ring(Depth { entries, is_exact }, &user)?;
+        let ring = user_ring(entries, self.is_exact, &user)?;
         let size = ring.depth;
         self.queue.resize(ring, entries)?;
         Ok(size)

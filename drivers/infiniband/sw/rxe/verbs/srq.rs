@@ -17,7 +17,8 @@ use rxe_common::strict::Check;
 
 pub(crate) struct Srq {
     rxe: Arc<Rxe>,
-    is_exact: bool,
+    /// As it was asked for when the queue was made.
+    depth: Depth,
     pub(super) queue: Arc<ReceiveQueue>,
 }
 
@@ -42,8 +43,10 @@ impl Srq {
     fn resize(&self, entries: u32, user: Option<UserData<'_, Rxe>>) -> Result {
         check_size(&self.rxe, entries, self.queue.max_sge)?;
         let context = user.as_ref().map(UserData::context);
-        let is_exact = self.is_exact;
-        let depth = Depth { entries, is_exact };
+        let depth = Depth {
+            entries,
+            ..self.depth
+        };
         let ring = Ring::new(depth, receive::entry_len(self.queue.max_sge), context)?;
         if let Some(user) = user {
             // This command has no reply: its request says where to put one.
@@ -70,10 +73,11 @@ impl srq::Operations<Rxe> for Srq {
             .admit(Call::new(Verb::CreateSrq, user.is_some()))?;
         check_size(rxe, size.max_wr, size.max_sge)?;
         rxe.device.objects.srqs.admit(|| {
-            let is_exact = rxe.finder.setting().has(Check::ExactSizes);
+            let setting = rxe.finder.setting();
             let depth = Depth {
                 entries: size.max_wr,
-                is_exact,
+                is_exact: setting.has(Check::ExactSizes),
+                has_marks: setting.is_on(),
             };
             let max_sge = size.max_sge.max(1);
             let context = user.as_ref().map(UserData::context);
@@ -88,7 +92,7 @@ impl srq::Operations<Rxe> for Srq {
             }
             let srq = Self {
                 rxe: rxe.clone(),
-                is_exact,
+                depth,
                 queue,
             };
             Ok(Arc::new(srq, GFP_KERNEL_ACCOUNT)?)

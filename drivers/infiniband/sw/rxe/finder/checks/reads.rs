@@ -3,6 +3,7 @@
 //! The READs and atomic operations that a later request may overtake.
 
 use super::super::fifo::Fifo;
+use rxe_common::marks::Site;
 
 /// How many buffers are remembered.
 const BUFFERS: u32 = 256;
@@ -25,13 +26,21 @@ impl Buffer {
     }
 }
 
+/// A READ or an atomic operation.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Read {
+    /// Its index in its send queue.
+    pub(crate) index: u32,
+    /// Its `wr_id`.
+    pub(crate) id: u64,
+    /// Where the program posted it.
+    pub(crate) site: Option<Site>,
+}
+
 /// A buffer that a READ or an atomic operation is to fill.
 #[derive(Clone, Copy, Default)]
 struct Filled {
-    /// The request's index in its send queue.
-    index: u32,
-    /// The request's `wr_id`.
-    id: u64,
+    read: Read,
     buffer: Buffer,
 }
 
@@ -63,9 +72,9 @@ impl Reads {
     }
 
     /// Notes a new READ or atomic operation, and returns how many may then be in flight.
-    pub(crate) fn post(&mut self, index: u32, id: u64, fills: impl Iterator<Item = Buffer>) -> u32 {
+    pub(crate) fn post(&mut self, read: Read, fills: impl Iterator<Item = Buffer>) -> u32 {
         for buffer in fills {
-            self.buffers.push(Filled { index, id, buffer });
+            self.buffers.push(Filled { read, buffer });
         }
         self.unfenced = self.unfenced.saturating_add(1);
         self.unfenced
@@ -79,18 +88,18 @@ impl Reads {
         }
         while self
             .buffers
-            .pop_if(|filled| filled.index == index)
+            .pop_if(|filled| filled.read.index == index)
             .is_some()
         {}
     }
 
-    /// The `wr_id` of a READ that fills some of `buffer`, and that a new request would not wait for.
-    pub(crate) fn filling(&self, buffer: &Buffer) -> Option<u64> {
+    /// A READ that fills some of `buffer`, and that a new request would not wait for.
+    pub(crate) fn filling(&self, buffer: &Buffer) -> Option<Read> {
         let found = self
             .buffers
             .iter()
             .rfind(|filled| filled.buffer.overlaps(buffer));
-        found.map(|filled| filled.id)
+        found.map(|filled| filled.read)
     }
 
     /// Whether a new request will wait for a READ, which may rightly change its buffers.

@@ -7,7 +7,8 @@ use super::super::scene::Scene;
 use super::super::Object;
 use super::checksum::{checksum, CHECKED_BYTES, SAMPLE_BYTES};
 use super::lkeys_are_right;
-use super::reads::{Buffer, Reads};
+use super::reads::{Buffer, Read, Reads};
+use super::unpolled::{Completed, Unpolled};
 use crate::abi::send::{Data, Operand};
 use crate::abi::sge::{Sge, Sges};
 use crate::memory::KeyKind;
@@ -83,6 +84,7 @@ pub(crate) struct Requests {
     /// The requests, by their indices in the send queue.
     posted: Fifo<Option<Posted>>,
     reads: Reads,
+    unpolled: Unpolled,
 }
 
 impl Requests {
@@ -91,6 +93,7 @@ impl Requests {
         Some(Self {
             posted: Fifo::new(window)?,
             reads: Reads::new(window.times(max_sge))?,
+            unpolled: Unpolled::new(window)?,
         })
     }
 
@@ -159,9 +162,12 @@ impl Requests {
         sges: Sges<'_>,
         peer: Option<PeerView>,
     ) {
-        let unfenced = self
-            .reads
-            .post(self.posted.end(), name.id, sges.map(buffer));
+        let read = Read {
+            index: self.posted.end(),
+            id: name.id,
+            site: name.site,
+        };
+        let unfenced = self.reads.post(read, sges.map(buffer));
         let Some(ours) = scene.qp.attributes else {
             return;
         };
@@ -185,9 +191,9 @@ impl Requests {
         sges: Sges<'_>,
     ) -> Option<u32> {
         for sge in sges {
-            if let Some(id) = self.reads.filling(&buffer(sge)) {
+            if let Some(Read { id, site, .. }) = self.reads.filling(&buffer(sge)) {
                 let address = sge.address;
-                let read = scene.is_user().then_some(EarlierRead { id, address });
+                let read = scene.is_user().then_some(EarlierRead { id, address, site });
                 scene.report(name, Mistake::MissingFence { read });
                 return None;
             }
@@ -220,7 +226,7 @@ impl Requests {
             .strict
             .was_destroyed(Object::AddressHandle { number })
         {
-            reporter.report(self.name(index), Mistake::AhDestroyed);
+            reporter.report(self.name(index), Mistake::AhDestroyed { number });
         }
     }
 
@@ -258,10 +264,14 @@ impl Requests {
         // A program that has had an answer, or that asks for no completion, may know by other
         // means that the message has arrived. Any other must still leave its buffers alone.
         let must_wait = sends.is_signaled(index) && posted.arrivals_when_sent == Some(arrivals);
+        let mut completed = None;
         match (status, sends.data(index), sends.operand(index)) {
             (Status::Success, Data::Sges(sges), Operand::None) if must_wait => {
                 lkeys_are_right(scene, posted.name, sges);
                 posted.check_buffers(scene, sges);
+                if let Some(checksum) = posted.checksum {
+                    completed = Completed::new(posted.name, sges, checksum, arrivals);
+                }
             }
             (Status::LocalProtection, Data::Sges(sges), _) => {
                 lkeys_are_right(scene, posted.name, sges);
@@ -275,9 +285,19 @@ impl Requests {
             }
             _ => {}
         }
+        if status == Status::Success && sends.is_signaled(index) {
+            self.unpolled.completing(scene, completed);
+        }
+    }
+
+    /// Checks the buffers of a request whose completion is being polled, and says whether
+    /// there was one. `arrivals` is [`super::Arrivals::count`].
+    pub(crate) fn check_polled(&mut self, scene: &mut Scene<'_>, arrivals: u32) -> bool {
+        self.unpolled.check_next(scene, arrivals)
     }
 
     pub(crate) fn reset(&mut self) {
+        self.unpolled.reset();
         self.posted.clear();
         self.reads.reset();
     }

@@ -5,10 +5,12 @@
 use super::super::scene::Scene;
 use super::retirement::Retirement;
 use crate::queues::Occupancy;
+use roce::Status;
 use rxe_common::event::{Mistake, Request};
 
 /// Requests that overflow the queue unless the program has seen completions that are still in the
 /// CQ. It may have: `ibv_start_poll` and `ibv_next_poll` leave them there until `ibv_end_poll`.
+/// There is no such doubt where the guest's library counts the polls.
 #[derive(Clone, Copy)]
 struct Suspects {
     first: Request,
@@ -21,6 +23,8 @@ pub(crate) struct SendQueueUse {
     /// The index of the first request that has not been seen in the ring.
     end: u32,
     retirement: Retirement,
+    /// How many successful completions there have been, which is what the library counts.
+    successes: u32,
     suspects: Option<Suspects>,
 }
 
@@ -30,6 +34,7 @@ impl SendQueueUse {
         Some(Self {
             end: 0,
             retirement: Retirement::new(depth)?,
+            successes: 0,
             suspects: None,
         })
     }
@@ -54,7 +59,9 @@ impl SendQueueUse {
         let depth = sends.ring.depth;
         let excess = self.retirement.excess(self.end, new, depth);
         let can_poll = excess.in_any_case == 0;
-        let count = if scene.is_user() && !can_poll {
+        // A kernel consumer's completions leave the CQ as it sees them.
+        let has_doubt = scene.is_user() && sends.ring.polled().is_none();
+        let count = if has_doubt && !can_poll {
             excess.in_any_case
         } else {
             excess.unless_polled
@@ -67,8 +74,7 @@ impl SendQueueUse {
             thread,
             ..sends.describe(first_index)
         };
-        // A kernel consumer's completions leave the CQ as it sees them, so there is no doubt.
-        if !(scene.is_user() && can_poll) {
+        if !(has_doubt && can_poll) {
             let mistake = Mistake::SendQueueOverflow { depth, can_poll };
             return scene.qp.reporter.report_many(Some(first), mistake, count);
         }
@@ -86,8 +92,14 @@ impl SendQueueUse {
 
     /// Frees the slots of what has been polled, and forgets the suspects if the first of them now fits.
     fn see_polls(&mut self, scene: &Scene<'_>) {
-        let cq = scene.queues.send_cq.occupancy();
-        self.retirement.polled(cq.produced, cq.waiting);
+        if let Some(polled) = scene.queues.sends.ring.polled() {
+            // The library also counts the completions that were left from before a reset.
+            let waiting = (self.successes.wrapping_sub(polled) as i32).max(0);
+            self.retirement.polled(self.successes, waiting as u32);
+        } else {
+            let cq = scene.queues.send_cq.occupancy();
+            self.retirement.polled(cq.produced, cq.waiting);
+        }
         let depth = scene.queues.sends.ring.depth;
         if let Some(suspects) = self.suspects {
             if self.retirement.fits(suspects.first_index, depth) {
@@ -96,9 +108,24 @@ impl SendQueueUse {
         }
     }
 
-    /// Request `index` is about to get a completion in `cq`.
-    pub(crate) fn completing(&mut self, index: u32, cq: Occupancy) {
-        self.retirement.completed(index, cq.produced);
+    /// Request `index` is about to get a completion with `status` in `cq`.
+    pub(crate) fn completing(
+        &mut self,
+        scene: &Scene<'_>,
+        index: u32,
+        status: Status,
+        cq: Occupancy,
+    ) {
+        if scene.queues.sends.ring.polled().is_none() {
+            self.retirement.completed(index, cq.produced);
+        } else if status == Status::Success {
+            self.retirement.completed(index, self.successes);
+            self.successes = self.successes.wrapping_add(1);
+        } else {
+            // The library cannot count a failure, so it passes for polled with the success before it.
+            self.retirement
+                .completed(index, self.successes.wrapping_sub(1));
+        }
     }
 
     /// The QP is being reset or destroyed, so what has not been polled by now never was.
@@ -123,6 +150,7 @@ impl SendQueueUse {
 
     pub(crate) fn reset(&mut self) {
         self.end = 0;
+        self.successes = 0;
         self.retirement.reset();
     }
 }

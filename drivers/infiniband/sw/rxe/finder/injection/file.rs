@@ -1,13 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! The debugfs file `rdma_rxe/faults`, which takes rules and lists them.
+//!
+//! It also takes `DEVICE calls VERB` from the guest's library, for the calls that never reach the
+//! driver. That write fails if a rule fails the call.
 
 use super::{InjectionWorker, Targets};
+use crate::finder::Call;
 use core::fmt::{self, Arguments, Formatter};
 use kernel::prelude::*;
 use kernel::{debugfs, sync::Arc, uaccess::UserSliceReader};
 use rdma::debugfs::File;
-use rxe_common::injection::{Rule, MAX_RULES};
+use rxe_common::injection::{Rule, Verb, MAX_RULES};
 
 /// The longest write, in bytes.
 const MAX_INPUT: usize = 16 << 10;
@@ -27,6 +31,10 @@ enum Line<'a> {
     Add {
         device: &'a Arc<InjectionWorker>,
         rule: Rule,
+    },
+    Call {
+        device: &'a Arc<InjectionWorker>,
+        verb: Verb,
     },
 }
 
@@ -55,6 +63,12 @@ fn parse<'a>(line: &str, devices: &'a [Arc<InjectionWorker>]) -> Result<Line<'a>
     if line.eq_ignore_ascii_case("clear") {
         return Ok(Line::Clear);
     }
+    if let Some((name, verb)) = line.split_once(" calls ") {
+        let device = find(devices, name.as_bytes()).ok_or(ENXIO)?;
+        let verb = Verb::from_name(verb).filter(|verb| verb.is_in_library());
+        let verb = verb.ok_or(ENXIO)?;
+        return Ok(Line::Call { device, verb });
+    }
     let rule = Rule::parse(line).map_err(|why| refuse(EINVAL, format_args!("{why}")))?;
     let name = rule.host;
     match find(devices, name.as_str().as_bytes()) {
@@ -67,19 +81,22 @@ fn parse<'a>(line: &str, devices: &'a [Arc<InjectionWorker>]) -> Result<Line<'a>
 }
 
 fn carry_out(line: Line<'_>, devices: &[Arc<InjectionWorker>]) -> Result {
-    let Line::Add { device, rule } = line else {
-        for device in devices {
-            device.injector.clear();
-            device.catch_up();
+    match line {
+        Line::Clear => {
+            for device in devices {
+                device.injector.clear();
+                device.catch_up();
+            }
+            Ok(())
         }
-        return Ok(());
-    };
-    match device.add(rule) {
-        Err(ENOSPC) => Err(refuse(
-            ENOSPC,
-            format_args!("a device holds at most {MAX_RULES} rules; write 'clear'"),
-        )),
-        result => result,
+        Line::Add { device, rule } => match device.add(rule) {
+            Err(ENOSPC) => Err(refuse(
+                ENOSPC,
+                format_args!("a device holds at most {MAX_RULES} rules; write 'clear'"),
+            )),
+            result => result,
+        },
+        Line::Call { device, verb } => device.injector.admit(Call::of_process(verb)),
     }
 }
 

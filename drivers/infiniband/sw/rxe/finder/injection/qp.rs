@@ -43,7 +43,7 @@ impl Injection {
         let who = Subject {
             process: host.process(),
             qp: Some(host.link.name()),
-            request: None,
+            ..Subject::default()
         };
         let has_srq = host.resources.queues.receives.is_shared();
         Self {

@@ -8,6 +8,11 @@ use rdma::verbs::cq::{self, Sender};
 use roce::invariant::OrWarn;
 use roce::Status;
 
+/// What a bare entry has in place of a failed request's opcode. Neither is a valid opcode, and each
+/// has the wrong value in the bit that tells receives from sends.
+const FAILED_SEND_OPCODE: u32 = 0xff;
+const FAILED_RECEIVE_OPCODE: u32 = 0x7f;
+
 /// A completion, with what is known of the message if it is for a receive.
 #[derive(Clone, Copy)]
 pub(crate) struct CqEntry {
@@ -44,6 +49,26 @@ impl CqEntry {
             None => None,
         };
         self.completion.encode(ip_version)
+    }
+
+    /// As [`Self::for_process`], but without what adapters leave out: all of a failed completion
+    /// but its `wr_id`, status and QP, and the length of a SEND or a WRITE.
+    #[cold]
+    pub(super) fn bare(&self) -> [u8; ENTRY_LEN] {
+        let mut bare = *self;
+        let completion = &self.completion;
+        if completion.status != Status::Success {
+            let opcode = if completion.opcode & opcode::RECV == 0 {
+                FAILED_SEND_OPCODE
+            } else {
+                FAILED_RECEIVE_OPCODE
+            };
+            bare.completion =
+                Completion::bare(completion.id, completion.qp, opcode, completion.status);
+        } else if matches!(completion.opcode, opcode::SEND | opcode::RDMA_WRITE) {
+            bare.completion.len = 0;
+        }
+        bare.for_process()
     }
 
     /// The form for a kernel consumer's send request, which needs only the status.

@@ -57,6 +57,7 @@ fn send_queue(init: &Init<'_, Rxe>, strict: Setting) -> Result<SendQueue> {
     let depth = Depth {
         entries: asked.plus(spare),
         is_exact,
+        has_marks: strict.is_on(),
     };
     let context = init.user.as_ref().map(UserData::context);
     let mut ring = Ring::new(depth, limits.entry_len(), context)?;
@@ -77,6 +78,7 @@ fn receive_queue(init: &Init<'_, Rxe>, strict: Setting) -> Result<Arc<ReceiveQue
     let depth = Depth {
         entries: asked.max_recv_wr,
         is_exact: strict.has(Check::ExactSizes),
+        has_marks: strict.is_on(),
     };
     let context = init.user.as_ref().map(UserData::context);
     ReceiveQueue::new(init.pd.memory.id, depth, asked.max_recv_sge, context, None)

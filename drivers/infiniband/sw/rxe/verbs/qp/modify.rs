@@ -252,6 +252,7 @@ fn report_refusal(qp: &Qp, engine: &Engine, to: u32, refusal: &Refusal) {
         process: (!qp.limits.kernel).then(Process::current),
         qp: Some(qp.name),
         request: None,
+        modified_at: qp.send_ring.modified_at(),
     };
     let kind = Kind::VerbRefused {
         verb: event::Text(b"modify_qp"),

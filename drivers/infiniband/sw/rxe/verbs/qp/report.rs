@@ -76,7 +76,25 @@ pub(super) fn describe(
     let receives = qp.receives.posted().plus(holds_receive.into());
     let path_error = path.and_then(|path| path.error);
     describe_wait(qp, description, receives, path_error, details)?;
-    describe_queues(qp, receives, details)
+    describe_queues(qp, receives, details)?;
+    describe_sites(qp, description, details)
+}
+
+/// Where the oldest requests were posted. Only the guest's library marks that.
+fn describe_sites(qp: &Qp, description: &Description, details: &mut Details<'_>) -> Result {
+    if sends_from(qp, description.oldest_send) > 0 {
+        if let Some(site) = qp.send_ring.site(description.oldest_send) {
+            details.number(c"send_site", site.0.get())?;
+        }
+    }
+    if let Some(site) = qp
+        .receives
+        .describe_oldest()
+        .and_then(|receive| receive.site)
+    {
+        details.number(c"recv_site", site.0.get())?;
+    }
+    Ok(())
 }
 
 fn describe_path(path: &PathInfo, details: &mut Details<'_>) -> Result {
@@ -150,7 +168,9 @@ fn describe_queues(qp: &Qp, receives: u32, details: &mut Details<'_>) -> Result 
     let send_cq = qp.send_cq.occupancy();
     details.number(c"send_cq_used", send_cq.waiting)?;
     details.number(c"send_cq_size", send_cq.size)?;
+    details.number(c"send_cq_armed", send_cq.is_armed.into())?;
     let receive_cq = qp.receive_cq.occupancy();
     details.number(c"recv_cq_used", receive_cq.waiting)?;
-    details.number(c"recv_cq_size", receive_cq.size)
+    details.number(c"recv_cq_size", receive_cq.size)?;
+    details.number(c"recv_cq_armed", receive_cq.is_armed.into())
 }

@@ -1,0 +1,135 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The rings of work queues, in which the library leaves [marks](rxe_common::marks) for the driver.
+//!
+//! The provider keeps their addresses to itself. So the library watches it map them.
+
+use crate::lock::Lock;
+use crate::provider::Original;
+use core::ffi::{c_int, c_void};
+use core::ptr::{self, NonNull};
+use core::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, Ordering};
+use rxe_common::marks::offset;
+
+type Mmap =
+    unsafe extern "C" fn(*mut c_void, usize, c_int, c_int, c_int, libc::off_t) -> *mut c_void;
+
+// The offsets of the fields of `struct rxe_queue_buf`.
+const INDEX_MASK: usize = 4;
+const PRODUCER_INDEX: usize = 128;
+const CONSUMER_INDEX: usize = 256;
+
+static MMAP: Original<Mmap> = Original::new();
+/// Held by the thread whose mappings are being watched.
+static WATCH: Lock<()> = Lock::new(());
+static WATCHED_THREAD: AtomicU64 = AtomicU64::new(0);
+/// That thread's last mapping, and the one before it.
+static LAST: AtomicPtr<c_void> = AtomicPtr::new(ptr::null_mut());
+static LAST_BUT_ONE: AtomicPtr<c_void> = AtomicPtr::new(ptr::null_mut());
+
+/// A ring that has marks. Its holder forgets it before the provider unmaps it.
+#[derive(Clone, Copy)]
+pub struct Ring(NonNull<c_void>);
+
+/// The rings that one call of the provider has mapped, if they have marks.
+pub struct Mapped {
+    pub last: Option<Ring>,
+    pub last_but_one: Option<Ring>,
+}
+
+/// # Safety
+///
+/// It is called once, before any context is opened.
+pub unsafe fn intercept() {
+    // SAFETY: Both names are of the same function, and a provider uses one of them.
+    unsafe {
+        MMAP.redirect(c"mmap", mmap);
+        MMAP.redirect(c"mmap64", mmap);
+    }
+}
+
+unsafe extern "C" fn mmap(
+    address: *mut c_void,
+    length: usize,
+    protection: c_int,
+    flags: c_int,
+    file: c_int,
+    offset: libc::off_t,
+) -> *mut c_void {
+    // SAFETY: These are the provider's own arguments.
+    let mapping = unsafe { MMAP.get()(address, length, protection, flags, file, offset) };
+    // SAFETY: It has no precondition.
+    let is_watched = WATCHED_THREAD.load(Ordering::Relaxed) == unsafe { libc::pthread_self() };
+    if is_watched && mapping != libc::MAP_FAILED {
+        LAST_BUT_ONE.store(LAST.swap(mapping, Ordering::Relaxed), Ordering::Relaxed);
+    }
+    mapping
+}
+
+/// Makes a call of the provider, which returns whether it has succeeded. Gives the rings that it has
+/// then mapped.
+pub fn mapped_by(call: impl FnOnce() -> bool) -> Mapped {
+    let _only_watcher = WATCH.lock();
+    // SAFETY: It has no precondition.
+    WATCHED_THREAD.store(unsafe { libc::pthread_self() }, Ordering::Relaxed);
+    let has_succeeded = call();
+    WATCHED_THREAD.store(0, Ordering::Relaxed);
+    let take = |mapping: &AtomicPtr<c_void>| {
+        let ring = Ring(NonNull::new(
+            mapping.swap(ptr::null_mut(), Ordering::Relaxed),
+        )?);
+        // After a failure the provider has unmapped it again.
+        (has_succeeded && ring.load(offset::SITES) != 0).then_some(ring)
+    };
+    Mapped {
+        last: take(&LAST),
+        last_but_one: take(&LAST_BUT_ONE),
+    }
+}
+
+impl Ring {
+    fn word(&self, offset: usize) -> &AtomicU32 {
+        // SAFETY: The ring is mapped, and each offset is that of a word of its header or its sites.
+        unsafe { self.0.byte_add(offset).cast().as_ref() }
+    }
+
+    fn load(&self, offset: usize) -> u32 {
+        self.word(offset).load(Ordering::Acquire)
+    }
+
+    /// How many more requests the ring takes.
+    pub fn room(&self) -> u32 {
+        let first_used = self.load(CONSUMER_INDEX);
+        let after_free = first_used.wrapping_sub(1);
+        after_free.wrapping_sub(self.load(PRODUCER_INDEX)) & self.load(INDEX_MASK)
+    }
+
+    /// Marks the slots at `places` after the last posted request with `site`, as far as they are free.
+    pub fn mark(&self, places: core::ops::Range<u32>, site: u32) {
+        let producer = self.load(PRODUCER_INDEX);
+        let mask = self.load(INDEX_MASK);
+        let sites = self.load(offset::SITES) as usize;
+        for place in places.start..places.end.min(self.room()) {
+            let slot = producer.wrapping_add(place) & mask;
+            let mark = self.word(sites + slot as usize * size_of::<u32>());
+            mark.store(site, Ordering::Relaxed);
+        }
+    }
+
+    pub fn set_modified_at(&self, site: u32) {
+        self.word(offset::MODIFIED_AT)
+            .store(site, Ordering::Release);
+    }
+
+    /// Counts the polled send completions from 0 on.
+    pub fn start_counting_polls(&self) {
+        self.word(offset::POLLED).store(0, Ordering::Release);
+        self.word(offset::COUNTS_POLLS).store(1, Ordering::Release);
+    }
+
+    /// Counts a polled send completion. Returns whether the driver wants a doorbell for it.
+    pub fn count_poll(&self) -> bool {
+        self.word(offset::POLLED).fetch_add(1, Ordering::SeqCst);
+        self.load(offset::AWAITS_POLL) != 0
+    }
+}
