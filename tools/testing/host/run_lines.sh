@@ -138,6 +138,7 @@ test_case path-mtu is_reported_for_qp path_mtu path-mtu to-rtr
 test_case mtu-mismatch is_reported mtu_mismatch mtu-mismatch "the peer's is 512"
 test_case "a failed completion has no opcode" is_let_down failed_opcode bare-completions
 test_case "a WRITE's completion has no length" is_let_down send_length bare-completions
+test_case "a connection's completion has no sender" is_let_down source_qp bare-completions
 test_case "completions go with their QP" is_let_down outlives_qp purged-completions
 test_case "a request that fails" failed_request
 test_case "the stack runs from the post to main" whole_stack

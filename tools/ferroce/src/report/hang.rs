@@ -72,7 +72,7 @@ fn describe_past_failures(list: &QpList, report: &Report) -> Vec<String> {
 
 pub fn describe_armed_late(late: &ArmedLate) -> String {
     format!(
-        "{}: its {} was armed after a completion had come, and no event is raised for that\
+        "{}: its {} was armed after a completion had come, and need raise no event for that\
          {NEXT_LINE}Cure: poll the CQ after each ibv_req_notify_cq(), before waiting for an event.",
         late.qp,
         name_of(late.cq.queue)

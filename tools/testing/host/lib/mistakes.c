@@ -220,7 +220,7 @@ static void two_sites(bool wrong)
 	await(a.send_cq);
 }
 
-/* The next three rely on what an adapter does not promise. They exit with 3 if they are let down. */
+/* The next four rely on what an adapter does not promise. They exit with 3 if they are let down. */
 
 static void failed_opcode(bool wrong)
 {
@@ -241,6 +241,16 @@ static void send_length(bool wrong)
 	prepare(wrong ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ, 8);
 	POST();
 	if (await(a.send_cq).byte_len != 8)
+		exit(3);
+}
+
+static void source_qp(bool wrong)
+{
+	PAIR(.datagrams = !wrong);
+	RECEIVE(SIZE);
+	prepare(IBV_WR_SEND, 8);
+	POST();
+	if (await(b.recv_cq).src_qp != a.qp->qp_num)
 		exit(3);
 }
 
@@ -366,7 +376,8 @@ int main(int argc, char **argv)
 		SCENARIO(ah_destroyed), SCENARIO(too_long), SCENARIO(no_grh_room),
 		SCENARIO(too_short), SCENARIO(no_receive), SCENARIO(runs_out), SCENARIO(path_mtu),
 		SCENARIO(mtu_mismatch), SCENARIO(crash), SCENARIO(two_sites),
-		SCENARIO(failed_opcode), SCENARIO(send_length), SCENARIO(outlives_qp),
+		SCENARIO(failed_opcode), SCENARIO(send_length), SCENARIO(source_qp),
+		SCENARIO(outlives_qp),
 		SCENARIO(stall), SCENARIO(armed_late), SCENARIO(cq_event), SCENARIO(cm_event),
 		SCENARIO(threads), SCENARIO(cancelled), {},
 	};

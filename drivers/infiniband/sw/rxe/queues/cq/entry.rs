@@ -6,7 +6,7 @@ use crate::abi::completion::{flag, opcode, Completion, IpVersion, ENTRY_LEN};
 use crate::device::PORT;
 use rdma::verbs::cq::{self, Sender};
 use roce::invariant::OrWarn;
-use roce::Status;
+use roce::{Qpn, Status};
 
 /// What a bare entry has in place of a failed request's opcode. Neither is a valid opcode, and each
 /// has the wrong value in the bit that tells receives from sends.
@@ -52,7 +52,8 @@ impl CqEntry {
     }
 
     /// As [`Self::for_process`], but without what adapters leave out: all of a failed completion
-    /// but its `wr_id`, status and QP, and the length of a SEND or a WRITE.
+    /// but its `wr_id`, status and QP, the length of a SEND or a WRITE, and the sender of a message
+    /// that is no datagram.
     #[cold]
     pub(super) fn bare(&self) -> [u8; ENTRY_LEN] {
         let mut bare = *self;
@@ -67,6 +68,9 @@ impl CqEntry {
                 Completion::bare(completion.id, completion.qp, opcode, completion.status);
         } else if matches!(completion.opcode, opcode::SEND | opcode::RDMA_WRITE) {
             bare.completion.len = 0;
+        } else if self.sender.is_none() {
+            bare.completion.source = Qpn::new(0);
+            bare.completion.flags &= !flag::GRH;
         }
         bare.for_process()
     }
