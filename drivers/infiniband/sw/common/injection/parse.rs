@@ -113,6 +113,9 @@ impl<'a> Draft<'a> {
     fn set_argument(&mut self, word: &'a str) -> Result<(), ParseError<'a>> {
         let keyword = match self.name {
             ActionName::Keyword(keyword) => keyword,
+            ActionName::Verb(verb) if !verb.takes_errno() => {
+                return refuse(word, Problem::Not(Expected::Key));
+            }
             ActionName::Verb(_) => {
                 if let Some(number) = units::integer(word) {
                     let errno = values::errno(word).ok();

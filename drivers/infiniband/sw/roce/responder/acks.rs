@@ -75,6 +75,7 @@ impl Acks {
 
     /// A NAK is leaving. It acknowledges all before its PSN (9.7.4.1.2), so no ACK is due any more.
     pub(super) fn on_nak(&mut self) {
+        // Each state becomes the one that is like it, but owes nothing.
         self.state = match self.state {
             State::Sent | State::DueAgain => State::Sent,
             State::Coalescing | State::Due => State::Coalescing,

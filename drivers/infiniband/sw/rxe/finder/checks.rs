@@ -58,7 +58,7 @@ pub(super) fn path_mtu_fits(scene: &mut Scene<'_>, changes: &Changes) {
     }
 }
 
-/// The QP is failing for `cause`.
+/// The QP is failing for `cause`. Reports it if the peer has named our memory by its lkey.
 pub(super) fn failed(scene: &mut Scene<'_>, cause: &Cause) {
     let Cause::Request {
         violation: Violation::Access(range, _),

@@ -111,7 +111,8 @@ impl<'a> NextPacket<'a> {
         }
     }
 
-    /// How the path's [fallback](super::fallback) knows this packet, if it watches it.
+    /// The packet's PSN and its space, if it is an RC request or response. By these the path
+    /// [sees](super::fallback) whether a batch has been lost.
     #[inline]
     pub(super) fn rc_psn(&self) -> Option<RcPsn> {
         Some(RcPsn {

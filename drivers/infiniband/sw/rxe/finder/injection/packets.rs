@@ -102,7 +102,7 @@ impl<'a> FinderHost<'_, 'a> {
         peer.vector.source == peer.vector.destination || peer.path.is_local()
     }
 
-    /// As [`roce::Qp::receive`], for the first packet alone.
+    /// Gives the transport the first packet of a batch, unless a rule drops, delays or spoils it.
     pub(crate) fn deliver_injecting<'b: 'a>(
         &mut self,
         transport: &mut roce::Qp,
@@ -120,12 +120,14 @@ impl<'a> FinderHost<'_, 'a> {
         let effect = self.judge(&passing);
         self.raise(transport, effect.events);
         packet.count = 1;
-        // Whether a message shares a later one's ACK depends on timing, and the later may fail.
+        // Acknowledge each message by itself. If it shared a later one's ACK, timing would decide
+        // whether it fails along with that.
         if headers.operation.ends() && !headers.operation.is_response() {
             packet.headers.ack_request = true;
         }
         let result = self.deliver_with(transport, packet, effect.fate);
         if result.is_err() {
+            // It waits for a page and will come again, but must not be counted twice.
             self.expect_retry(&passing, effect.fate);
         }
         result
