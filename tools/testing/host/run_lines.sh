@@ -92,7 +92,8 @@ without_debug_information() {
 	cc -g -O2 -o optimized mistakes.c -libverbs -lrdmacm
 	strip -o stripped optimized
 	says 1 'posted at +\? +stripped\+(0x[0-9a-f]+)' run --strict ./stripped key_swapped wrong
-	prints "$(at key_swapped mistakes.c)" bash -c 'addr2line -ie optimized "$0" | cut -d" " -f1' "${BASH_REMATCH[1]}"
+	addr2line --inlines --exe optimized "${BASH_REMATCH[1]}" >places
+	prints "$(at key_swapped mistakes.c)" sed 's/ (discriminator.*//' places
 }
 
 of_a_deleted_program() {

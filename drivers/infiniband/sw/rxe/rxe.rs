@@ -99,7 +99,7 @@ struct RcuCallbacks;
 
 impl Drop for RcuCallbacks {
     fn drop(&mut self) {
-        // Freeing a table's entry may retire what that held in turn.
+        // It takes two: freeing a table's entry may free what that held, after another grace period.
         rcu::rcu_barrier();
         rcu::rcu_barrier();
     }

@@ -108,6 +108,7 @@ impl StrictQp {
 
     /// Whether the transport may have request `index`, which is in the ring.
     pub(super) fn may_fetch(&mut self, host: &mut QpHost<'_>, index: u32) -> bool {
+        // A worker may find the request before its doorbell has inspected it.
         if self.requests.name(index).is_none() {
             self.inspect(host, None);
         }

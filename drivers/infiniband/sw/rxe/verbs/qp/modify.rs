@@ -224,6 +224,7 @@ impl Prepared {
         Ok(prepared)
     }
 
+    /// Gives the engine the new peer and responder resources, unless the QP cannot change to them.
     fn install(self, engine: &mut Engine) -> Result<(), Refusal> {
         if let (Some(old), Some(new)) = (&engine.link.peer, &self.peer) {
             if old.is_loopback != new.is_loopback {
