@@ -404,18 +404,30 @@ SCENARIO(datagram_beyond_the_mtu, "datagram-too-long", "1025 bytes.*MTU is 1024"
 	return p.a;
 }
 
-SCENARIO(receive_without_the_grh, "no-grh-room", "its 100 bytes hold a datagram of 100")
+/* Sends @length bytes to a receive of 100, unless it is 0, and then as many as do fit. */
+static struct side *overfill_receive(int length)
 {
 	long long dropped = host_counter(host_b(), "recv_too_short_drop");
 	struct pair p = PAIR(UD);
 
 	RECEIVE(p.b, .id = CULPRIT, .length = 100);
-	/* One that would never have fitted is the sender's affair. */
-	RUN(p.a, SUCCESS, SEND, .length = wrong ? 100 : 101);
-	WAIT_FOR(host_counter(host_b(), "recv_too_short_drop") > dropped);
+	if (length) {
+		RUN(p.a, SUCCESS, SEND, .length = length);
+		WAIT_FOR(host_counter(host_b(), "recv_too_short_drop") > dropped);
+	}
 	RUN(p.a, SUCCESS, SEND, .length = 100 - GRH_SIZE);
 	EXPECT_WC(p.b->recv_cq, SUCCESS, CULPRIT);
 	return p.b;
+}
+
+SCENARIO(receive_without_the_grh, "no-grh-room", "its 100 bytes hold a datagram of 100")
+{
+	return overfill_receive(wrong ? 100 : 0);
+}
+
+SCENARIO(receive_too_short, "receive-too-short", "its 100 bytes are too few for a datagram of 101")
+{
+	return overfill_receive(wrong ? 101 : 0);
 }
 
 SCENARIO_WITHOUT_REQUEST(path_mtu_beyond_the_port, "path-mtu", "is 2048.*port's MTU is 1024")

@@ -84,7 +84,8 @@ impl Injection {
 }
 
 impl FinderHost<'_, '_> {
-    /// Comes before all else that the QP does.
+    /// Begins a step: fails the QP if a rule has failed its device or its SRQ, and otherwise raises the
+    /// events that wait for a QP in RTS.
     pub(crate) fn begin_injecting(&mut self, transport: &mut roce::Qp) {
         let injector = &self.finder.injector;
         if !injector.has_qp_rules() {
@@ -106,7 +107,8 @@ impl FinderHost<'_, '_> {
         }
     }
 
-    /// Comes after the transport has advanced, and adds to what it has `left`.
+    /// Ends a step: lets delayed packets go, and raises the events that have become due. If that
+    /// makes more work, it is added to what the transport has `left`.
     pub(crate) fn end_injecting(&mut self, transport: &mut roce::Qp, left: &mut Progress) {
         self.release_packets(transport, left);
         let Some(injection) = &mut self.finder.injection else {
