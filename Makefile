@@ -16,7 +16,6 @@ KERNEL := stock
 export FERROCE_KERNEL := $(KERNEL)
 # What a guest needs to have been built.
 GUEST := programs $(if $(filter ferroce,$(DRIVER) $(PEER)),module)
-GUEST += $(if $(filter native,$(KERNEL)),native-modules)
 BOOT := $(VM)/boot -d $(DRIVER) $(if $(PEER),-p $(PEER))
 # Unless the user has chosen tests or a kernel.
 BOTH_GUESTS := $(if $(TESTS)$(KERNEL_SERIES),,$(filter file,$(origin KERNEL)))
@@ -35,7 +34,7 @@ MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
 .PHONY: all install uninstall deb deb-dkms dist run shell test test-all test-debug soak bench profile
 .PHONY: crates dist-command dist-source
-.PHONY: module command native-modules programs lint fuzz fmt htmldocs rustdoc rust-analyzer clean help
+.PHONY: module command programs lint fuzz fmt htmldocs rustdoc rust-analyzer clean help
 
 ## On this machine:
 ##   make              build for the running kernel [KDIR=another's build tree]
@@ -90,7 +89,7 @@ shell: $(GUEST)
 ##   make test         run the tests [TESTS='name ...'] [ONLY=case-regex] [V=1] [STRICT=1]
 ##   make test-all     the slow ones too, and each in both kinds of guest
 test test-all: $(GUEST)
-	@$(if $(BOTH_GUESTS),$(MAKE) KERNEL=native $(GUEST) $(if $(filter test-all,$@),native-modules))
+	@$(if $(BOTH_GUESTS),$(MAKE) KERNEL=native $(GUEST))
 	@tools/testing/runner/run --driver $(DRIVER) --only "$$ONLY" $(if $(V),--verbose) \
 		$(if $(STRICT),--strict) $(if $(BOTH_GUESTS),--both-guests) $(if $(filter test-all,$@),--all) $(TESTS)
 
@@ -134,9 +133,6 @@ crates:
 
 command:
 	@$(ENTER) tools/ferroce/build build/selftests
-
-native-modules:
-	@FERROCE_KERNEL=stock $(ENTER) $(VM)/build-kernel native all
 
 programs: command
 	@$(ENTER) make -s $(JOBS) -C $(SELFTESTS) OUTPUT=/ferroce/build/selftests \

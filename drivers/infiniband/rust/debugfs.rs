@@ -1,30 +1,70 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A debugfs file that holds its module while it is open.
+//! Files in debugfs that hold their module while they are open.
 //!
 //! Those of `kernel::debugfs` do not, and closing one after an unload reads the freed module.
 
 use core::ptr::null_mut;
 use kernel::debugfs::{Reader, Writer};
 use kernel::module::{this_module, ModuleMetadata};
+use kernel::sync::Arc;
 use kernel::uaccess::{UserPtr, UserSlice};
 use kernel::{bindings, fmt, prelude::*, seq_file::SeqFile, seq_print};
 
-/// A file that only root can open, in a folder of its own. Dropping it removes both, and sleeps.
+/// A file or a folder. Dropping it removes it, and sleeps.
 ///
 /// # Invariants
 ///
-/// `folder` is null, an error, or a folder whose only file has the address of `data`.
+/// The pointer is null, an error, or an entry of debugfs that is ours to remove.
 #[cfg_attr(not(CONFIG_DEBUG_FS), allow(dead_code))]
-pub struct File<T> {
-    folder: *mut bindings::dentry,
-    data: KBox<T>,
+struct Entry(*mut bindings::dentry);
+
+// SAFETY: Any thread may remove an entry.
+unsafe impl Send for Entry {}
+// SAFETY: A shared one only serves as a parent, for which debugfs has a lock.
+unsafe impl Sync for Entry {}
+
+impl Drop for Entry {
+    fn drop(&mut self) {
+        #[cfg(CONFIG_DEBUG_FS)]
+        // SAFETY: The entry is ours by the type invariant. This waits for running reads and
+        // writes, and makes later ones fail.
+        unsafe {
+            bindings::debugfs_remove(self.0);
+        }
+    }
 }
 
-// SAFETY: Any thread may remove the folder.
-unsafe impl<T: Send> Send for File<T> {}
-// SAFETY: There is nothing to do with a shared reference.
-unsafe impl<T> Sync for File<T> {}
+/// A folder at the top of debugfs. It goes with the last of its files.
+#[derive(Clone)]
+#[cfg_attr(not(CONFIG_DEBUG_FS), allow(dead_code))]
+pub struct Folder(Arc<Entry>);
+
+impl Folder {
+    /// Without debugfs, nothing appears. May sleep.
+    #[cfg_attr(not(CONFIG_DEBUG_FS), allow(unused))]
+    pub fn new(name: &CStr) -> Result<Self> {
+        let mut entry = Entry(null_mut());
+        #[cfg(CONFIG_DEBUG_FS)]
+        // SAFETY: The name is copied.
+        unsafe {
+            entry.0 = bindings::debugfs_create_dir(name.as_char_ptr(), null_mut());
+        }
+        Ok(Self(Arc::new(entry, GFP_KERNEL)?))
+    }
+}
+
+/// A file that only root can open. Dropping it removes it, and sleeps.
+///
+/// # Invariants
+///
+/// `entry` has the address of `data`. It is the first field, so it is removed before `data` is freed.
+#[cfg_attr(not(CONFIG_DEBUG_FS), allow(dead_code))]
+pub struct File<T> {
+    entry: Entry,
+    data: KBox<T>,
+    folder: Folder,
+}
 
 /// Formats a [`Writer`].
 struct Shown<'a, T>(&'a T);
@@ -37,8 +77,8 @@ impl<T: Writer> fmt::Display for Shown<'_, T> {
 
 #[cfg_attr(not(CONFIG_DEBUG_FS), allow(dead_code, unused))]
 impl<T: Reader + Writer + Sync + 'static> File<T> {
-    /// Creates `folder/name` for the module `M`. Without debugfs, nothing appears. May sleep.
-    pub fn new<M: ModuleMetadata>(folder: &CStr, name: &CStr, data: T) -> Result<Self> {
+    /// Creates the file `name` in `folder`, for the module `M`. May sleep.
+    pub fn new<M: ModuleMetadata>(folder: &Folder, name: &CStr, data: T) -> Result<Self> {
         let operations: &'static _ = &const {
             bindings::file_operations {
                 owner: this_module::<M>().as_ptr(),
@@ -51,18 +91,25 @@ impl<T: Reader + Writer + Sync + 'static> File<T> {
             }
         };
         let mut file = Self {
-            folder: null_mut(),
+            entry: Entry(null_mut()),
             data: KBox::new(data, GFP_KERNEL)?,
+            folder: folder.clone(),
         };
         let name = name.as_char_ptr();
         let data = (&raw const *file.data).cast_mut().cast::<c_void>();
         #[cfg(CONFIG_DEBUG_FS)]
-        // SAFETY: The names are copied, an error may stand for a folder, and the operations are
-        // for a `T`, which stays in its box until `drop` has removed the file.
+        // SAFETY: The name is copied, an error may stand for a folder, and the operations are
+        // for a `T`, which stays in its box until the file has been removed.
         unsafe {
-            file.folder = bindings::debugfs_create_dir(folder.as_char_ptr(), null_mut());
-            let folder = file.folder;
-            bindings::debugfs_create_file_full(name, 0o600, folder, data, null_mut(), operations);
+            let Folder(folder) = &file.folder;
+            file.entry.0 = bindings::debugfs_create_file_full(
+                name,
+                0o600,
+                folder.0,
+                data,
+                null_mut(),
+                operations,
+            );
         }
         Ok(file)
     }
@@ -105,17 +152,6 @@ impl<T: Reader + Writer + Sync + 'static> File<T> {
         match data.read_from_slice(&mut bytes) {
             Ok(()) => len as isize,
             Err(error) => error.to_errno() as isize,
-        }
-    }
-}
-
-impl<T> Drop for File<T> {
-    fn drop(&mut self) {
-        #[cfg(CONFIG_DEBUG_FS)]
-        // SAFETY: The folder is ours by the type invariant. This waits for running reads and
-        // writes, and makes later ones fail, so `data` can be freed next.
-        unsafe {
-            bindings::debugfs_remove(self.folder);
         }
     }
 }

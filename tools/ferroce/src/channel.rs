@@ -5,6 +5,7 @@
 use crate::event::Event;
 use crate::job::{Job, Window};
 use crate::status::StartFailure;
+use crate::tunnel;
 use anyhow::Result;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -23,6 +24,7 @@ pub enum ToGuest {
     Resize(Window),
     /// Nobody reads this stream any more.
     Close(Stream),
+    Tunnel(tunnel::Message),
     /// The time is up: say what the guest waits for, and kill every process.
     Stop,
 }
@@ -34,6 +36,7 @@ pub enum FromGuest {
     Output(Stream, Vec<u8>),
     InputTaken,
     Event(Event),
+    Tunnel(tunnel::Message),
     Ended(Outcome),
 }
 

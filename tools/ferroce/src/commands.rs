@@ -2,11 +2,12 @@
 
 //! The commands that run inside a guest.
 
+use crate::cluster::Request;
 use crate::hosts::namespace::{self, Isolation};
 use crate::hosts::{self, listener, Host, Impairments, Network, Offloads, Wiring};
 use crate::options::{GuestCommand, HostsRequest, Protocol};
 use crate::status::{self, StartFailure};
-use crate::{faults, units};
+use crate::{faults, modules, units};
 use anyhow::{anyhow, bail, Result};
 use std::ffi::{OsStr, OsString};
 use std::iter::Peekable;
@@ -40,6 +41,12 @@ pub fn run(command: GuestCommand) -> Result<u8> {
             faults::command(&rule.join(" "))?;
             Ok(0)
         }
+        GuestCommand::Partition { groups } => Request::partition(&groups).make(),
+        GuestCommand::Heal => Request::Heal.make(),
+        GuestCommand::Crash { host } => Request::Crash(host).make(),
+        GuestCommand::Restart { host } => Request::Restart(host).make(),
+        GuestCommand::Impair { host, link } => Request::Impair(host, link.impairments()).make(),
+        GuestCommand::Modprobe(options) => modules::modprobe(&options),
         GuestCommand::Ssh { arguments } => {
             let login = Login::parse(&arguments)?;
             let shell = crate::run::user_shell();
@@ -147,22 +154,23 @@ pub fn make_hosts(request: HostsRequest) -> Result<u8> {
                 Offloads::All
             };
             let network = Network {
-                hosts: &Host::named(names),
+                hosts: Host::named(names),
+                rails: 1,
                 wiring,
                 mtu,
                 offloads,
-                link_type: &link_type,
+                link_type,
                 isolation: Isolation::Network,
             };
             network.build()?;
-            for host in network.hosts {
+            for nic in network.nics() {
                 println!(
                     "{} {} {} {} {}",
-                    host.name,
-                    host.device(&link_type),
-                    host.netdev(),
-                    host.ipv4(),
-                    host.ipv6()
+                    nic.name(),
+                    nic.device(&network.link_type),
+                    nic.netdev(),
+                    nic.ipv4(),
+                    nic.ipv6()
                 );
             }
         }

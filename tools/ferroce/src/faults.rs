@@ -5,19 +5,18 @@
 //! People name a host in a rule, and the driver knows only devices.
 
 use crate::event::InjectionCount;
-use crate::hosts::{namespace, Host, MAX_HOSTS};
+use crate::hosts::link::Links;
+use crate::hosts::{bridge_of, namespace, Host, Nic, MAX_HOSTS, MAX_NICS, SWITCH};
 use crate::switches;
-use anyhow::{anyhow, bail, ensure, Context, Result};
+use anyhow::{anyhow, ensure, Context, Result};
 use ferroce_protocol::RULES;
-use rustix::mount::{mount, MountFlags};
-use rxe_common::injection::{Action, Name, Pattern, Rule, MAX_RULES};
+use rxe_common::injection::{Action, Pattern, Rule, MAX_RULES};
+use rxe_common::name::Name;
 use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 
-/// Where [`RULES`] is.
-const DEBUGFS: &str = "/run/ferroce/debug";
 /// What the driver listed before each `fault clear`.
 const CLEARED: &str = "/run/ferroce/cleared-faults";
 /// Each rule that the driver has taken from us. It forgets those of a device that is deleted.
@@ -27,31 +26,22 @@ fn parse(text: &str) -> Result<Rule> {
     Rule::parse(text).map_err(|error| anyhow!("{error}"))
 }
 
-/// Puts a device in place of the host, which may also be given by its address or its device.
-fn on_device(mut rule: Rule, hosts: &[Host]) -> Result<Rule> {
-    let name = Host::name_of(&rule.host.as_str().to_lowercase());
-    let is_meant = |host: &&Host| name == host.name || name == host.device("rxe");
-    let Some(host) = hosts.iter().find(is_meant) else {
-        let names = Vec::from_iter(hosts.iter().map(|host| &*host.name));
-        bail!(
-            "there is no host '{}'; there are: {}",
-            rule.host,
-            names.join(" ")
-        );
-    };
-    rule.host = Name::new(&host.device("rxe")).context("the device's name is too long")?;
+/// Puts a device in place of the host, which stands for its first NIC.
+fn on_device(mut rule: Rule, nics: &[Nic]) -> Result<Rule> {
+    let nic = Nic::find(rule.host.as_str(), nics)?;
+    rule.host = Name::new(&nic.device("rxe")).context("the device's name is too long")?;
     Ok(rule)
 }
 
 /// The driver's lines for the rules of `--fault`.
-pub fn for_driver(texts: &[String], hosts: &[Host]) -> Result<Vec<String>> {
+pub fn for_driver(texts: &[String], nics: &[Nic]) -> Result<Vec<String>> {
     let mut rules: Vec<Rule> = Vec::new();
     for text in texts {
-        let rule = parse(text).and_then(|rule| on_device(rule, hosts));
+        let rule = parse(text).and_then(|rule| on_device(rule, nics));
         let rule = rule.with_context(|| format!("--fault '{text}'"))?;
         ensure!(
             rules.iter().filter(|other| other.host == rule.host).count() < MAX_RULES,
-            "--fault '{text}': a host takes at most {MAX_RULES} rules"
+            "--fault '{text}': a device takes at most {MAX_RULES} rules"
         );
         rules.push(rule);
     }
@@ -60,14 +50,6 @@ pub fn for_driver(texts: &[String], hosts: &[Host]) -> Result<Vec<String>> {
 
 /// For the guest's first process.
 pub fn set_up(lines: &[String]) -> Result<()> {
-    fs::create_dir_all(DEBUGFS)?;
-    mount(
-        "debugfs",
-        DEBUGFS,
-        "debugfs",
-        MountFlags::empty(),
-        c"mode=755",
-    )?;
     File::create(CLEARED)?;
     File::create(GIVEN)?;
     // Even for a program that has given up its capabilities. The guest is no security boundary.
@@ -119,8 +101,8 @@ fn parse_line(line: &str) -> Option<InjectionCount> {
 fn uncounted(rule: &str) -> InjectionCount {
     let pattern = parse(rule).ok().and_then(|rule| rule.trigger.pattern);
     InjectionCount {
-        // That turns a device back into its host.
-        rule: rule.strip_prefix("rxe_").unwrap_or(rule).into(),
+        // A rule begins with its device.
+        rule: Nic::name_of_device(rule).into(),
         is_random: matches!(pattern, Some(Pattern::Random { .. })),
         matched: None,
         fired: 0,
@@ -180,8 +162,13 @@ fn clear() -> Result<()> {
 fn add(text: &str) -> Result<()> {
     let mut hosts = Host::first(MAX_HOSTS);
     hosts.retain(|host| namespace::exists(&host.name));
+    let nics = namespace::within(SWITCH, || {
+        let links = Links::open()?;
+        let rails = (0..MAX_NICS).filter(|rail| links.index_of(&bridge_of(*rail)).is_ok());
+        Ok(Nic::all(&hosts, rails.count() as u8))
+    })?;
     let rule = parse(text)?;
-    match on_device(rule, &hosts) {
+    match on_device(rule, &nics) {
         Ok(rule) => give(&rule.to_string()).context("the driver refuses it, and dmesg says why"),
         // The program may have added a device of that name.
         Err(no_host) => give(&rule.to_string()).map_err(|_| no_host),
@@ -194,7 +181,7 @@ mod tests {
 
     fn translate(texts: &[&str]) -> Result<Vec<String>, String> {
         let texts = Vec::from_iter(texts.iter().map(|text| text.to_string()));
-        for_driver(&texts, &Host::first(2)).map_err(|error| format!("{error:#}"))
+        for_driver(&texts, &Nic::all(&Host::first(2), 1)).map_err(|error| format!("{error:#}"))
     }
 
     #[test]

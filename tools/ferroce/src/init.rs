@@ -4,6 +4,7 @@
 
 mod address_space;
 mod capture;
+mod cluster;
 mod core_file;
 mod deaths;
 mod driver_events;
@@ -18,6 +19,7 @@ mod observers;
 mod processes;
 mod program;
 mod refusals;
+mod services;
 mod sites;
 mod streams;
 mod strict;
@@ -31,19 +33,24 @@ mod unwind;
 use crate::channel::{Channel, FromGuest, Outcome, Receiver, Sender, ToGuest};
 use crate::event::Event;
 use crate::hosts::Host;
-use crate::job::{Driver, Job};
+use crate::job::{Driver, Job, Rdma};
 use crate::status::StartFailure;
+use crate::tunnel::Tunnels;
 use crate::{faults, switches};
 use anyhow::{bail, ensure, Context, Result};
+use cluster::Cluster;
+use follower::Follower;
 use nix::libc;
 use observers::Observers;
 use rustix::fs::{Mode, OFlags};
 use rustix::process::{self, Pid, Signal};
 use rustix::termios::{self, OptionalActions};
+use services::Forwards;
 use sites::Sites;
 use std::fs::{self, File};
 use std::sync::Arc;
 use std::thread;
+use std::time::Duration;
 use streams::{Controls, Streams};
 
 /// The guest's end of the channel: `con1` on the kernel's command line.
@@ -51,6 +58,8 @@ const LINE: &str = "/dev/tty1";
 const HOSTFS_MAGIC: rustix::fs::FsWord = 0x00c0_ffee;
 /// The taints of a bad page, an oops, a warning and a soft lockup.
 const FAILURE_TAINTS: u64 = (1 << 5) | (1 << 7) | (1 << 9) | (1 << 14);
+/// How long a service on the machine may take to read what a program has left for it.
+const LAST_DATA_WITHIN: Duration = Duration::from_secs(5);
 const SYSLOG_ACTION_CLEAR: libc::c_int = 5;
 
 pub fn run() -> Result<u8> {
@@ -104,15 +113,10 @@ fn work(
     }
     mounts::set_up(job, &hosts).context("cannot set up the guest's files")?;
     let sites = Sites::default();
-    let mut observers = None;
+    let tunnels = services::tunnels(to_command);
+    let mut cluster = None;
     if let Some(rdma) = &job.rdma {
-        library::install(&rdma.library).context("cannot install libferroce.so")?;
-        network::build(&hosts, rdma)?;
-        observers = Some(Observers::start(rdma, &hosts, &sites, to_command)?);
-        if rdma.driver == Driver::Ferroce {
-            switches::create(rdma.strict.as_ref()).context("cannot set libferroce.so up")?;
-            faults::set_up(&rdma.injection_rules)?;
-        }
+        cluster = Some(start_cluster(rdma, &hosts, &sites, &tunnels, to_command)?);
     }
     clear_kernel_log();
 
@@ -124,6 +128,7 @@ fn work(
                 streams: streams.controls(),
                 driver: job.rdma.as_ref().map(|rdma| rdma.driver),
                 sites,
+                tunnels: tunnels.clone(),
                 to_command: to_command.clone(),
             };
             thread::spawn(move || servant.obey(from_command));
@@ -140,10 +145,33 @@ fn work(
         ));
     }
     streams.drain();
-    if let Some(observers) = observers {
-        observers.finish()?;
+    if let Some(cluster) = cluster {
+        cluster.finish()?.observers.finish()?;
     }
+    tunnels.drain(LAST_DATA_WITHIN);
     Ok(outcome)
+}
+
+fn start_cluster(
+    rdma: &Rdma,
+    hosts: &[Host],
+    sites: &Sites,
+    tunnels: &Arc<Tunnels>,
+    to_command: &Sender<FromGuest>,
+) -> Result<Follower<Cluster>> {
+    library::install(&rdma.library).context("cannot install libferroce.so")?;
+    if rdma.driver == Driver::Ferroce {
+        network::set_up_driver(rdma)?;
+    }
+    let network = network::build(hosts, rdma)?;
+    let observers = Observers::start(rdma, &network, sites, to_command)?;
+    let forwards = Forwards::new(rdma.forwarded_ports.clone(), tunnels.clone());
+    let cluster = Cluster::new(network, observers, forwards)?;
+    if rdma.driver == Driver::Ferroce {
+        switches::create(rdma).context("cannot set libferroce.so up")?;
+        faults::set_up(&rdma.injection_rules)?;
+    }
+    Follower::start(cluster)
 }
 
 /// What dmesg shows from here on is the program's doing.
@@ -158,6 +186,7 @@ struct Servant {
     streams: Arc<Controls>,
     driver: Option<Driver>,
     sites: Sites,
+    tunnels: Arc<Tunnels>,
     to_command: Sender<FromGuest>,
 }
 
@@ -173,6 +202,7 @@ impl Servant {
                     // The program may have ended already.
                     let _ = process::kill_process_group(self.program, signal);
                 }
+                ToGuest::Tunnel(message) => self.tunnels.receive(message),
                 ToGuest::Stop => {
                     // This comes first, because the QPs go with their processes.
                     for event in hang::events(self.driver, &self.sites) {

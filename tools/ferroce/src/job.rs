@@ -25,7 +25,15 @@ pub struct Rdma {
     pub driver: Driver,
     pub module: OsString,
     pub library: Library,
+    /// The folder of the modules for `modprobe`.
+    pub consumers: OsString,
     pub hosts: u8,
+    /// How many NICs each host has.
+    pub nics: u8,
+    /// As the driver's file `profiles` takes them.
+    pub profiles: Vec<String>,
+    /// The ports of each host's loopback that lead to the machine's.
+    pub forwarded_ports: Vec<u16>,
     pub mtu: u16,
     pub impairments: Impairments,
     pub wants_capture: bool,
@@ -81,6 +89,8 @@ pub struct Program {
     pub umask: u32,
     pub open_files: Limit,
     pub stack: Limit,
+    /// How many bytes a process may lock, if it is to have no privilege for more.
+    pub memlock: Option<u64>,
     pub streams: Streams,
 }
 

@@ -6,7 +6,9 @@
 //! process ([`init`]), and the commands on the guest's `PATH` ([`commands`]). Only
 //! [`doctor`] looks at the machine's own driver. `Documentation/command-design.rst` has the design.
 
+mod adapters;
 mod channel;
+mod cluster;
 mod commands;
 mod criteria;
 mod doctor;
@@ -15,6 +17,7 @@ mod faults;
 mod hosts;
 mod init;
 mod job;
+mod modules;
 mod options;
 mod provider;
 mod report;
@@ -22,6 +25,7 @@ mod run;
 mod status;
 mod sweep;
 mod switches;
+mod tunnel;
 mod units;
 
 use anyhow::Result;
@@ -51,6 +55,8 @@ fn ferroce(options: Ferroce) -> Result<u8> {
         Subcommand::Run { guest, command } => run::run(&guest, command),
         Subcommand::Shell { guest } => run::shell(&guest),
         Subcommand::Sweep(options) => sweep::run(&options),
+        Subcommand::Profile(options) => adapters::commands::profile(&options),
+        Subcommand::Like { adapter, device } => adapters::commands::like(&adapter, &device),
         Subcommand::Doctor => doctor::run(),
         Subcommand::Init => init::run(),
         Subcommand::Hosts(request) => commands::make_hosts(request),

@@ -2,8 +2,13 @@
 
 //! The command lines. `Documentation/ferroce.rst` is their manual page.
 
+mod guest_commands;
+
+pub use guest_commands::{GuestCommand, Modprobe, Protocol};
+
+use crate::adapters;
 use crate::criteria::{Allowance, Allowed, Criteria, TrafficNeed};
-use crate::hosts::{Impairments, MAX_HOSTS};
+use crate::hosts::{Impairments, MAX_HOSTS, MAX_NICS};
 use crate::job::Driver;
 use crate::units;
 use anyhow::{ensure, Result};
@@ -25,6 +30,7 @@ and can use `on HOST COMMAND` and `wait_for is_listening HOST PORT`:
 
   ferroce run -- sh -c 'on b rping -s -C 3 & wait_for is_listening b 7174; rping -c -a b -C 3 -v'
 
+`partition a b`, `heal`, `crash b`, `restart b` and `impair b --loss 1%` break the cluster.
 `fault RULE` adds a fault at any time. A rule is HOST, what fails, and when:
 
   a send nth=7 status=REM_ACCESS_ERR     a event CQ_ERR     b link-down after=1M
@@ -59,6 +65,15 @@ pub enum Subcommand {
     },
     /// Run a program once for each place where something can fail, and fail it there
     Sweep(Sweep),
+    /// Make a profile for --like from a real adapter's `ibv_devinfo -v`
+    Profile(ProfileOptions),
+    /// Have a device of the installed module stand in for an adapter, from when it is next added
+    Like {
+        /// An adapter, a profile's file, or 'none'
+        adapter: String,
+        /// The name that `rdma link add` will give it, such as rxe0
+        device: String,
+    },
     /// Check this machine's own Soft-RoCE, and say how to cure what is wrong
     Doctor,
     /// Be the guest's first process
@@ -67,6 +82,18 @@ pub enum Subcommand {
     /// Make hosts in a guest of the test rig
     #[command(hide = true, subcommand)]
     Hosts(HostsRequest),
+}
+
+#[derive(Args)]
+pub struct ProfileOptions {
+    /// What `ibv_devinfo -v` has printed [default: standard input]
+    pub file: Option<PathBuf>,
+    /// The device to take, if it lists several that differ
+    #[arg(short, long, value_name = "NAME")]
+    pub device: Option<String>,
+    /// Print the profile of an adapter that comes with ferroce instead
+    #[arg(long, value_name = "ADAPTER", conflicts_with_all = ["file", "device"])]
+    pub show: Option<String>,
 }
 
 #[derive(Args)]
@@ -123,6 +150,8 @@ pub struct Guest {
     #[arg(long, value_name = "KERNEL", hide = true)]
     pub bare: Option<PathBuf>,
     #[command(flatten)]
+    pub hardware: Hardware,
+    #[command(flatten)]
     pub network: Network,
     #[command(flatten)]
     pub testing: Testing,
@@ -136,6 +165,7 @@ impl Guest {
             let cure = "needs Ferroce's own driver: leave out --driver c";
             ensure!(!testing.strict, "--strict {cure}");
             ensure!(testing.fault.is_empty(), "--fault {cure}");
+            ensure!(self.hardware.like.is_empty(), "--like {cure}");
         }
         for Allowed { rule, .. } in &testing.allow {
             ensure!(
@@ -146,7 +176,11 @@ impl Guest {
         }
         let traffic = if testing.require_traffic {
             TrafficNeed::Required
-        } else if testing.strict || !testing.fault.is_empty() || self.network.is_changed() {
+        } else if testing.strict
+            || !testing.fault.is_empty()
+            || !self.hardware.like.is_empty()
+            || self.network.is_changed()
+        {
             TrafficNeed::Expected
         } else {
             TrafficNeed::None
@@ -194,31 +228,75 @@ fn about_allow() -> String {
 }
 
 #[derive(Args)]
+#[command(next_help_heading = "The machine to stand in for")]
+pub struct Hardware {
+    #[arg(long, value_name = "[HOST=]ADAPTER", help = about_like())]
+    pub like: Vec<String>,
+    /// Let each process lock only this much memory, such as 8M, as `ulimit -l` does
+    #[arg(long, value_name = "SIZE", value_parser = units::memlock)]
+    pub memlock: Option<u64>,
+}
+
+fn about_like() -> String {
+    format!(
+        "Have an adapter's limits: {}, or a profile's file; repeatable",
+        adapters::names()
+    )
+}
+
+#[derive(Args)]
 #[command(next_help_heading = "Network")]
 pub struct Network {
     /// How many hosts are on the switch
     #[arg(long, value_name = "N", default_value_t = DEFAULT_HOSTS)]
     #[arg(value_parser = value_parser!(u8).range(1..=i64::from(MAX_HOSTS)))]
     pub hosts: u8,
+    /// How many devices each host has, each on a subnet of its own
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    #[arg(value_parser = value_parser!(u8).range(1..=i64::from(MAX_NICS)))]
+    pub nics: u8,
     /// The Ethernet MTU; 1500 gives RDMA an MTU of 1024, and 4200 one of 4096
     #[arg(long, value_name = "BYTES", default_value_t = DEFAULT_MTU)]
     #[arg(value_parser = value_parser!(u16).range(MIN_MTU..))]
     pub mtu: u16,
+    #[command(flatten)]
+    pub link: Link,
+    /// Write every packet that a host sends to FILE, for Wireshark
+    #[arg(long, value_name = "FILE")]
+    pub pcap: Option<PathBuf>,
+    /// Let every host reach this TCP port of the machine's loopback, as its own; repeatable
+    #[arg(long, value_name = "PORT", value_delimiter = ',', value_parser = parse_port)]
+    pub forward: Vec<u16>,
+    /// Let the machine reach a host's TCP port, on its own loopback; repeatable
+    #[arg(long, value_name = "HOST:PORT", value_delimiter = ',', value_parser = Endpoint::parse)]
+    pub publish: Vec<Endpoint>,
+}
+
+impl Network {
+    /// Whether any of these options makes the hosts' network other than the default.
+    fn is_changed(&self) -> bool {
+        self.hosts != DEFAULT_HOSTS
+            || self.nics != 1
+            || self.mtu != DEFAULT_MTU
+            || self.link.impairments().any()
+            || self.pcap.is_some()
+    }
+}
+
+#[derive(Args)]
+pub struct Link {
     /// Delay each packet, by 50us or 1ms for example
     #[arg(long, value_name = "TIME", value_parser = units::delay)]
     pub delay: Option<Duration>,
     /// Lose this share of the packets, such as 1%
     #[arg(long, value_name = "PERCENT", value_parser = units::loss)]
     pub loss: Option<f64>,
-    /// Limit what each host receives, to 100Mbit for example
+    /// Limit what a link carries to its host, to 100Mbit for example
     #[arg(long, value_parser = units::rate)]
     pub rate: Option<u64>,
-    /// Write every packet that a host sends to FILE, for Wireshark
-    #[arg(long, value_name = "FILE")]
-    pub pcap: Option<PathBuf>,
 }
 
-impl Network {
+impl Link {
     pub fn impairments(&self) -> Impairments {
         Impairments {
             delay: self.delay.unwrap_or_default(),
@@ -226,13 +304,30 @@ impl Network {
             bytes_per_second: self.rate,
         }
     }
+}
 
-    /// Whether any of these options makes the network other than the default.
-    fn is_changed(&self) -> bool {
-        self.hosts != DEFAULT_HOSTS
-            || self.mtu != DEFAULT_MTU
-            || self.impairments().any()
-            || self.pcap.is_some()
+#[derive(Clone)]
+pub struct Endpoint {
+    pub host: String,
+    pub port: u16,
+}
+
+impl Endpoint {
+    fn parse(text: &str) -> Result<Self, String> {
+        let (host, port) = text
+            .rsplit_once(':')
+            .ok_or("it needs a host and a port, as in b:8080")?;
+        Ok(Self {
+            host: host.trim().into(),
+            port: parse_port(port)?,
+        })
+    }
+}
+
+fn parse_port(text: &str) -> Result<u16, String> {
+    match text.trim().parse() {
+        Ok(port @ 1..) => Ok(port),
+        _ => Err("a port is a number from 1 to 65535".into()),
     }
 }
 
@@ -256,50 +351,4 @@ pub enum HostsRequest {
         #[arg(required = true, num_args = 1..=usize::from(MAX_HOSTS))]
         names: Vec<String>,
     },
-}
-
-/// The commands on the guest's `PATH`, which are links to this program.
-#[derive(Parser)]
-#[command(multicall = true, rename_all = "snake_case")]
-pub enum GuestCommand {
-    /// Run a program on a host
-    On {
-        host: String,
-        #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
-        command: Vec<OsString>,
-    },
-    /// Repeat a command until it succeeds, for at most $PATIENCE seconds (60)
-    WaitFor {
-        #[arg(required = true, trailing_var_arg = true)]
-        command: Vec<OsString>,
-    },
-    /// Succeed if a program on the host listens on the port, by TCP or rdma_cm
-    #[command(allow_missing_positional = true)]
-    IsListening {
-        host: String,
-        /// Only by this protocol
-        #[arg(value_enum, ignore_case = true)]
-        protocol: Option<Protocol>,
-        port: u16,
-    },
-    /// Make something fail, as in `fault a send nth=7 status=REM_ACCESS_ERR`
-    ///
-    /// `fault` alone lists the rules and how often each has fired. `fault clear` removes them.
-    Fault { rule: Vec<String> },
-    /// Run a line of shell on a host, for launchers such as mpirun; options are ignored
-    #[command(disable_help_flag = true)]
-    Ssh {
-        #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
-        arguments: Vec<OsString>,
-    },
-}
-
-impl GuestCommand {
-    pub const NAMES: [&str; 5] = ["on", "wait_for", "is_listening", "fault", "ssh"];
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-pub enum Protocol {
-    Tcp,
-    Cm,
 }

@@ -7,6 +7,7 @@ mod kernel;
 mod log;
 mod prerequisites;
 mod relay;
+mod services;
 mod signals;
 mod stdio;
 mod terminal;
@@ -14,7 +15,7 @@ mod watch;
 
 use crate::channel::Outcome;
 use crate::criteria::Criteria;
-use crate::hosts::Host;
+use crate::hosts::{Host, Nic};
 use crate::job::Job;
 use crate::options::Guest;
 use crate::report::{json, text, Ending, Journal, Report};
@@ -42,14 +43,14 @@ pub fn shell(options: &Guest) -> Result<u8> {
         ..options.criteria()?
     };
     let job = caller::job(options, &criteria, vec![user_shell()])?;
-    for host in Host::first(options.network.hosts) {
+    for nic in Nic::all(&Host::first(options.network.hosts), options.network.nics) {
         eprintln!(
             "host {}: {} on {}, {} and {}",
-            host.name,
-            host.device("rxe"),
-            host.netdev(),
-            host.ipv4(),
-            host.ipv6()
+            nic.host.name,
+            nic.device("rxe"),
+            nic.netdev(),
+            nic.ipv4(),
+            nic.ipv6()
         );
     }
     eprintln!("This shell is on host a. `on HOST COMMAND` runs a command on another.");
@@ -90,6 +91,7 @@ fn run_and_conclude(options: &Guest, criteria: Criteria, job: Job) -> Result<u8>
 fn run_job(options: &Guest, criteria: Criteria, job: Job) -> Result<Report> {
     let capture = create(options.network.pcap.as_deref())?;
     let log = create(options.kernel_log.as_deref())?;
+    let published = services::publish(&options.network)?;
     if job.rdma.is_some() {
         prerequisites::warn_without_provider();
     }
@@ -111,7 +113,7 @@ fn run_job(options: &Guest, criteria: Criteria, job: Job) -> Result<Report> {
         capture,
         line_end: if raw_mode.is_some() { "\r\n" } else { "\n" },
     };
-    relay.start(job, channel.receiver);
+    relay.start(job, published, channel.receiver);
 
     let end = watch.until_end(&news);
     let stopped = kernel.stop();

@@ -2,7 +2,7 @@
 
 //! Writes the file that tells `libferroce.so` what to do. See [`Switches`].
 
-use crate::job::Strict;
+use crate::job::Rdma;
 use anyhow::{anyhow, Result};
 use ferroce_protocol::{Switches, SWITCHES};
 use rxe_common::injection::Verb;
@@ -13,11 +13,15 @@ use std::mem::offset_of;
 use std::os::unix::fs::{FileExt, PermissionsExt};
 
 /// For the guest's first process.
-pub fn create(strict: Option<&Strict>) -> Result<()> {
+pub fn create(rdma: &Rdma) -> Result<()> {
     fs::write(SWITCHES, [0; size_of::<Switches>()])?;
     // The program `fault` writes here too, whoever runs it.
     fs::set_permissions(SWITCHES, PermissionsExt::from_mode(0o666))?;
-    let Some(strict) = strict else {
+    set(
+        offset_of!(Switches, has_profiles),
+        &[(!rdma.profiles.is_empty()).into()],
+    )?;
+    let Some(strict) = &rdma.strict else {
         return Ok(());
     };
     let text = strict.setting();

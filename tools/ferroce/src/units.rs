@@ -76,6 +76,15 @@ pub fn memory(text: &str) -> Parsed<u64> {
     Ok(bytes)
 }
 
+/// Returns bytes. `ulimit -l` counts in KiB and others in bytes, so only 0 needs no unit.
+pub fn memlock(text: &str) -> Parsed<u64> {
+    match &*text.trim().to_lowercase() {
+        "0" => Ok(0),
+        "unlimited" => Ok(u64::MAX),
+        _ => units::size(text).map_err(|error| explain(error, "64K or 8M")),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

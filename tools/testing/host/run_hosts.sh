@@ -8,7 +8,7 @@
 source "$(dirname "$0")/lib/cases.sh"
 source "$(dirname "$0")/lib/tarball.sh"
 
-MOST_BYTES=25000000
+MOST_BYTES=15000000
 COUNTERS=/sys/class/infiniband/rxe_b/ports/1/hw_counters
 
 is_small_and_whole() {

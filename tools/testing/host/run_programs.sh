@@ -84,6 +84,14 @@ strict_mpi() {
 		received d 500000"
 }
 
+# fits ADAPTER: each program finds its own GID and sizes.
+fits() {
+	paired 18515 100000 'ib_write_bw -F -s 1000 -n 200' --strict --like "$1"
+	paired 18515 100 'ib_send_lat -F -n 100' --strict --like "$1"
+	paired 47592 45000 "$LIBFABRIC" --strict --like "$1"
+	paired 13337 400000 "$UCX" --strict --like "$1"
+}
+
 # provokes KIND REGEX
 provokes() {
 	says 125 "$2" run_line --root "insmod /cache/kernels/native/drivers/misc/lkdtm/lkdtm.ko
@@ -107,5 +115,8 @@ test_case "UCX gives no report" paired 13337 400000 "$UCX" --strict
 test_case "libfabric gives none" paired 47592 45000 "$LIBFABRIC" --strict
 test_case "perftest gives none" paired 18515 100000 'ib_send_bw -F -x 1 -s 1000 -n 200' --strict
 test_case "Open MPI gives none" strict_mpi
+for adapter in connectx e810 broadcom; do
+	test_case "perftest, libfabric and UCX fit $adapter" fits "$adapter"
+done
 test_case "a kernel warning is status 125" provokes WARNING 'kernel warned.*WARNING:.*lkdtm'
 test_case "so is a panic" provokes PANIC 'kernel stopped.*Kernel panic'

@@ -21,6 +21,8 @@ pub struct AddressVector {
     pub destination: Ipv6Addr,
     /// The place of `source` in the GID table when the vector was given.
     pub source_index: u8,
+    /// That entry is for RoCE v1.
+    pub is_roce_v1: bool,
     /// The flow label.
     pub flow_label: u32,
     /// The hop limit, or time to live.
@@ -97,6 +99,8 @@ impl Address {
             source: source.into(),
             destination: destination.into(),
             source_index: raw.grh.sgid_index,
+            // SAFETY: The entry is held.
+            is_roce_v1: unsafe { (*gid).gid_type } == sys::IB_GID_TYPE_ROCE,
             flow_label: raw.grh.flow_label,
             hop_limit: raw.grh.hop_limit,
             traffic_class: raw.grh.traffic_class,

@@ -49,6 +49,16 @@ pub struct OdpCapabilities {
     pub ud: OdpOperations,
 }
 
+/// Among whom a device's atomic operations are atomic.
+pub enum Atomics {
+    /// It has none.
+    None,
+    /// Among its own.
+    Device,
+    /// With those of the CPUs and of other devices too.
+    Global,
+}
+
 macro_rules! limits {
     ($($(#[$doc:meta])* $field:ident: $type:ty,)*) => {
         /// The limits of a device, named as in `struct ib_device_attr`.
@@ -118,6 +128,8 @@ pub struct Capabilities {
     pub fw_ver: u64,
     /// The maker's IEEE number.
     pub vendor_id: u32,
+    /// The model's number.
+    pub vendor_part_id: u32,
     /// The length of the largest region.
     pub max_mr_size: u64,
     /// The page sizes that a fast registration may have, a bit for each.
@@ -128,8 +140,8 @@ pub struct Capabilities {
     pub limits: Limits,
     /// Its optional features.
     pub features: Features,
-    /// Whether it has atomic operations.
-    pub has_atomics: bool,
+    /// Its atomic operations.
+    pub atomics: Atomics,
     /// On-demand paging, if it has that.
     pub odp: Option<OdpCapabilities>,
 }
@@ -139,15 +151,18 @@ impl Capabilities {
     pub(super) fn write(&self, raw: &mut sys::ib_device_attr) {
         raw.fw_ver = self.fw_ver;
         raw.vendor_id = self.vendor_id;
+        raw.vendor_part_id = self.vendor_part_id;
         raw.max_mr_size = self.max_mr_size;
         raw.page_size_cap = self.page_size_cap.get();
         raw.local_ca_ack_delay = self.local_ca_ack_delay;
         raw.max_pkeys = super::provider::PKEY_TABLE_LEN;
         self.limits.write(raw);
         raw.device_cap_flags = self.features.into();
-        if self.has_atomics {
-            raw.atomic_cap = sys::IB_ATOMIC_HCA;
-        }
+        raw.atomic_cap = match self.atomics {
+            Atomics::None => sys::IB_ATOMIC_NONE,
+            Atomics::Device => sys::IB_ATOMIC_HCA,
+            Atomics::Global => sys::IB_ATOMIC_GLOB,
+        };
         // Any other flag would have the core call operations that are not there.
         raw.kernel_cap_flags = sys::IBK_ALLOW_USER_UNREG.into();
         if let Some(odp) = &self.odp {

@@ -100,6 +100,10 @@ pub trait Provider: Sized + Send + Sync + 'static {
     /// Fills in the zeroed `attributes`, except the state, speed and width: `netdev` gives those.
     fn query_port(&self, port: u32, netdev: &NetDevice, attributes: &mut PortAttributes);
 
+    /// Whether each address has an entry for RoCE v1 in the port's GID table, beside that for
+    /// RoCEv2. It is asked once, when the device is registered.
+    fn has_roce_v1(&self, port: u32) -> bool;
+
     /// Whether the port is down although its network device may be up.
     fn is_port_down(&self, port: u32) -> bool;
 
@@ -281,10 +285,14 @@ impl<P: Provider> Vtable<P> {
             // SAFETY: The attributes are plain numbers.
             let mut attributes = unsafe { core::mem::zeroed() };
             // SAFETY: The device is filled.
-            unsafe { Self::provider(device) }.query_port(port, &netdev, &mut attributes);
+            let provider = unsafe { Self::provider(device) };
+            provider.query_port(port, &netdev, &mut attributes);
             immutable.gid_tbl_len = attributes.gid_tbl_len;
             immutable.pkey_tbl_len = PKEY_TABLE_LEN.into();
             immutable.core_cap_flags = sys::RS_RDMA_CORE_PORT_IBA_ROCE_UDP_ENCAP;
+            if provider.has_roce_v1(port) {
+                immutable.core_cap_flags |= sys::RS_RDMA_CORE_PORT_IBA_ROCE;
+            }
             immutable.max_mad_size = MAD_SIZE as u32;
             Ok(())
         })

@@ -13,7 +13,7 @@ mod words;
 pub use error::ParseError;
 pub use names::{Direction, Errno, Event, Opcode, Status, Verb};
 
-use core::fmt::{self, Display, Formatter};
+use crate::name::Name;
 
 /// The most rules that a device holds.
 pub const MAX_RULES: usize = 64;
@@ -21,38 +21,6 @@ pub const MAX_RULES: usize = 64;
 pub const CERTAIN: u32 = 1_000_000;
 /// The kernel keeps only so many bytes of a program's name.
 const MAX_PROCESS_NAME: usize = 15;
-
-/// Text of at most `N` bytes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Name<const N: usize> {
-    bytes: [u8; N],
-    len: usize,
-}
-
-impl<const N: usize> Name<N> {
-    /// Returns `None` if `text` is too long, or has a character that is not printable ASCII.
-    pub fn new(text: &str) -> Option<Self> {
-        if !text.bytes().all(|byte| byte.is_ascii_graphic()) {
-            return None;
-        }
-        let len = text.len();
-        let mut bytes = [0; N];
-        bytes.get_mut(..len)?.copy_from_slice(text.as_bytes());
-        Some(Self { bytes, len })
-    }
-
-    /// The text.
-    pub fn as_str(&self) -> &str {
-        let bytes = self.bytes.get(..self.len).unwrap_or_default();
-        core::str::from_utf8(bytes).unwrap_or_default()
-    }
-}
-
-impl<const N: usize> Display for Name<N> {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        f.write_str(self.as_str())
-    }
-}
 
 /// What becomes of a packet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -30,6 +30,8 @@
 pub mod event;
 pub mod injection;
 pub mod marks;
+pub mod name;
+pub mod profile;
 pub mod random;
 pub mod strict;
 pub mod units;

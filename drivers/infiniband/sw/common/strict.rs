@@ -40,6 +40,7 @@ checks! {
     NoReceive = "no-receive",
     PathMtu = "path-mtu",
     MtuMismatch = "mtu-mismatch",
+    RoceV1 = "roce-v1",
     /// A liberty: a request begins some time after it is posted.
     Delay = "delay",
     /// A liberty: queues, scatter lists and inline data are no larger than was asked.

@@ -280,7 +280,9 @@ impl fmt::Display for Cause {
                     out,
                     "no answer to PSN {psn} after {retries} retries in {waited_ms} ms; "
                 )?;
-                out.write_str(if ever_answered {
+                out.write_str(if ever_answered && retries == 0 {
+                    "with a retry_cnt of 0, one lost packet fails the QP"
+                } else if ever_answered {
                     "the peer answered before, so its QP has failed or gone, or the path is down"
                 } else {
                     "the peer never answered: check its GID, QP number and PSN, that its QP is \

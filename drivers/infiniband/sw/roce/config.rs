@@ -100,6 +100,9 @@ config! {
     /// The shortest timeout that uses up a retry. The default is that of timeout code 16, because
     /// one scheduling stall of a virtual machine outlasts all the retries of the usual code 14.
     min_timeout: Nanos = 4096 << 16,
+    /// Whether lost packets are also sent again without using up a retry: by a probe, or on a
+    /// NAK. The specification has no probes, and fails a QP with no retries at its first loss.
+    free_retries: bool = true,
     /// A new sample makes up one part in this many of the smoothed round-trip time, as in TCP.
     rtt_weight: NonZeroU64 = NonZeroU64::new(8).unwrap(),
     /// A sample counts as at most so many times the smoothed round-trip time, and one that is so

@@ -24,6 +24,7 @@ mod timer;
 mod window;
 
 pub use stall::{Stall, Wait};
+pub use timer::timeout_nanos;
 
 use crate::context::{sooner, Context, FailedSend, Stop};
 use crate::invariant::{self, Exact, OrWarn};

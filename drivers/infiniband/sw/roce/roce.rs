@@ -65,7 +65,7 @@ pub use host::{
 };
 pub use psn::Psn;
 pub use qp::{Blocked, Flight, Progress, Qp, Snapshot};
-pub use requester::{Stall, Wait};
+pub use requester::{timeout_nanos, Stall, Wait};
 pub use resource::{responder_resources, ResponderResource};
 pub use wire::{Atomic, Flush, Qpn, Range, Rkey};
 pub use work::{ImmOrInv, Local, Received, Request, SendSlot, Status, WrOpcode};

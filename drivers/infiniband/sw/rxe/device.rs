@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What every layer needs of its RDMA device: the port, the counters, the limits and its events.
+//! What every layer needs of its RDMA device: the port, the counters, the profile and its events.
 
 use crate::counters::PortCounters;
 use crate::events::{Events, LogRate, Subject};
-use crate::limits::{DeviceLimits, ObjectCounts, Quota, DEVICE_PACKET_BYTES};
+use crate::limits::{ObjectCounts, Quota, DEVICE_PACKET_BYTES};
 use crate::net::Port;
 use crate::numbers::Numbers;
 use kernel::prelude::*;
@@ -17,6 +17,7 @@ use rdma::sync::AccessOnce;
 use rdma::work::{UrgentQueue, Workqueue};
 use roce::wire::{BTH_LEN, ICRC_LEN};
 use rxe_common::event::Kind;
+use rxe_common::profile::Profile;
 
 /// The number of a device's one port.
 pub(crate) const PORT: u32 = 1;
@@ -28,6 +29,21 @@ const OVERHEAD: u32 = (EncodedHeader::MAX_LEN + BTH_LEN + 16 + 4 + ICRC_LEN) as 
 /// The largest MTU of InfiniBand that fits that of a network device.
 pub(crate) fn port_mtu(netdev_mtu: u32) -> u32 {
     1 << netdev_mtu.saturating_sub(OVERHEAD).clamp(256, 4096).ilog2()
+}
+
+/// How the transport must be tuned to time out and retry as `profile` says.
+fn transport_config(profile: &Profile) -> roce::Config {
+    let own = roce::Config::DEFAULT;
+    let min_timeout = roce::timeout_nanos(profile.min_timeout as u8);
+    roce::Config {
+        min_timeout,
+        free_retries: profile.free_retries,
+        // A request that waits for a page must be answered before its sender times out.
+        silent_page_wait: own
+            .silent_page_wait
+            .min((min_timeout / 4).saturating_mul(3)),
+        ..own
+    }
 }
 
 /// The workers of all devices. Dropping them sleeps.
@@ -69,8 +85,7 @@ pub(crate) struct DeviceSetup {
     pub(crate) workqueues: Arc<Workqueues>,
     pub(crate) listeners: Arc<Broadcast>,
     pub(crate) has_loopback: bool,
-    pub(crate) limits: DeviceLimits,
-    pub(crate) transport: roce::Config,
+    pub(crate) profile: Profile,
     pub(crate) numbers: Numbers,
 }
 
@@ -80,7 +95,7 @@ pub(crate) struct Device {
     pub(crate) workqueues: Arc<Workqueues>,
     /// Packets between its own QPs skip the network.
     pub(crate) has_loopback: bool,
-    pub(crate) limits: DeviceLimits,
+    pub(crate) profile: Profile,
     /// The values that tune the transport of all its QPs.
     pub(crate) transport: roce::Config,
     pub(crate) numbers: Numbers,
@@ -101,19 +116,19 @@ impl Device {
             workqueues,
             listeners,
             has_loopback,
-            limits,
-            transport,
+            profile,
             numbers,
         } = setup;
+        let transport = transport_config(&profile);
         if !transport.is_valid() {
             return Err(EINVAL);
         }
-        let objects = ObjectCounts::new(&limits);
+        let objects = ObjectCounts::new(&profile);
         let device = try_pin_init!(Self {
             handle,
             workqueues,
             has_loopback,
-            limits,
+            profile,
             transport,
             numbers,
             objects,

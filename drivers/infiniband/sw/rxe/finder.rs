@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The bug finder: strict mode, and faults on demand.
+//! The bug finder: strict mode, faults on demand, and the choice of an adapter's profile.
 //!
 //! It has three parts. *Checks* look at what a QP does, and only emit events. *Liberties* do what an
 //! adapter may do and the driver otherwise would not. *Injection* makes things fail by rule.
@@ -16,25 +16,30 @@ mod fifo;
 mod host;
 mod injection;
 mod liberties;
+mod profiles;
 mod qp;
 mod reporter;
 mod scene;
 mod storage;
 mod strict;
 mod strict_qp;
+mod text_file;
 
 pub(crate) use call::{Call, NewQp, Object};
-pub(crate) use injection::RuleFile;
 pub(crate) use liberties::CqDelay;
 
 use crate::engine::Wrapper;
 use crate::scheduler::{QpTask, Scheduler};
+use crate::LocalModule;
 use connections::Connections;
 use core::fmt;
-use injection::{InjectionWorker, Injector, Targets};
+use injection::{InjectionWorker, Injector, Rules, Targets};
 use kernel::prelude::*;
 use kernel::sync::Arc;
+use profiles::Profiles;
 use qp::QpFinder;
+use rdma::debugfs::{File, Folder};
+use rxe_common::profile::Profile;
 use rxe_common::strict::Setting;
 use strict::Strict;
 use strict_qp::StrictQp;
@@ -45,6 +50,13 @@ pub(crate) struct Finder {
     setting: Setting,
     connections: Arc<Connections>,
     targets: Arc<Targets>,
+    profiles: Profiles,
+}
+
+/// The files in debugfs. Dropping them sleeps.
+pub(crate) struct Files {
+    _faults: File<Rules>,
+    _profiles: File<Profiles>,
 }
 
 impl Finder {
@@ -53,11 +65,21 @@ impl Finder {
             setting: if is_strict { Setting::ON } else { Setting::OFF },
             connections: Connections::new()?,
             targets: Targets::new()?,
+            profiles: Profiles::new()?,
         })
     }
 
-    pub(crate) fn create_rule_file(&self) -> Result<RuleFile> {
-        injection::create_rule_file(self.targets.clone())
+    pub(crate) fn create_files(&self) -> Result<Files> {
+        let folder = Folder::new(c"rdma_rxe")?;
+        Ok(Files {
+            _faults: File::new::<LocalModule>(&folder, c"faults", Rules(self.targets.clone()))?,
+            _profiles: File::new::<LocalModule>(&folder, c"profiles", self.profiles.clone())?,
+        })
+    }
+
+    /// The profile for a new device that is called `name`. May sleep.
+    pub(crate) fn profile_for(&self, name: &CStr) -> Profile {
+        self.profiles.of(name.to_bytes())
     }
 
     /// Makes the bug finder of the device whose QPs `scheduler` runs.

@@ -1,51 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The limits that a device reports, and the counts that enforce them.
+//! The limits that are the same for every profile, and the counts that enforce limits.
 
-use kernel::prelude::*;
 use kernel::sync::atomic::{Atomic, Relaxed};
 use rdma::sync::AccessOnce;
 use roce::invariant::{holds, Exact};
+use rxe_common::profile::{Excess, Profile};
 
-/// The limits of one device.
-#[derive(Clone, Copy)]
-pub(crate) struct DeviceLimits {
-    /// Of each of PDs, AHs, CQs, SRQs, QPs, regions and windows.
-    pub(crate) objects: u32,
-    /// Work requests in a send or receive queue.
-    pub(crate) queue_depth: u32,
-    pub(crate) cq_entries: u32,
-    pub(crate) sges: u32,
-    pub(crate) inline_bytes: u32,
-    /// Outstanding READs and atomic operations of a QP, in each direction.
-    pub(crate) reads: u8,
-    pub(crate) fast_region_pages: u32,
-    pub(crate) multicast_groups: u32,
-}
-
-impl DeviceLimits {
-    /// What the driver's buffers have room for. No device may have more.
-    pub(crate) const HIGHEST: Self = Self {
-        objects: 1 << 20,
-        queue_depth: 1 << 20,
-        cq_entries: (1 << 22) - 1,
-        sges: 32,
-        inline_bytes: 512,
-        reads: 128,
-        fast_region_pages: 512,
-        multicast_groups: 8192,
-    };
-
-    /// Fails with `EINVAL` if a work queue would be too deep, or its requests too wide.
-    pub(crate) fn check_queue(&self, depth: u32, sges: u32) -> Result {
-        if depth > self.queue_depth || sges > self.sges {
-            return Err(EINVAL);
-        }
-        Ok(())
-    }
-}
-
-pub(crate) const GIDS: c_int = 1024;
+pub(crate) const FAST_REGION_PAGES: u32 = 512;
 pub(crate) const MULTICAST_MEMBERS: usize = 56;
 
 /// The bytes of received packets that one QP may hold, waiting or kept out of order.
@@ -93,41 +55,59 @@ impl Quota {
         let before = self.used.fetch_sub(amount, Relaxed);
         holds(before >= amount);
     }
+}
 
-    /// Takes one for a new object, unless `create` then fails.
-    pub(crate) fn admit<T>(&self, create: impl FnOnce() -> Result<T>) -> Result<T> {
-        if !self.take(1) {
-            return Err(ENOMEM);
+/// How many objects of one kind a device has.
+pub(crate) struct ObjectCount {
+    /// The profile's key for their limit.
+    key: &'static str,
+    quota: Quota,
+}
+
+impl ObjectCount {
+    fn new(key: &'static str, limit: u32) -> Self {
+        Self {
+            key,
+            quota: Quota::new(limit),
         }
-        let created = create();
-        if created.is_err() {
-            self.give_back(1);
+    }
+
+    /// Counts a new object, unless there are as many as the profile allows.
+    pub(crate) fn add(&self) -> Result<(), Excess> {
+        if !self.quota.take(1) {
+            return Err(Excess::Objects {
+                key: self.key,
+                limit: self.quota.limit,
+            });
         }
-        created
+        Ok(())
+    }
+
+    pub(crate) fn remove(&self) {
+        self.quota.give_back(1);
     }
 }
 
-/// How many objects of each kind a device has.
 pub(crate) struct ObjectCounts {
-    pub(crate) pds: Quota,
-    pub(crate) ahs: Quota,
-    pub(crate) cqs: Quota,
-    pub(crate) srqs: Quota,
-    pub(crate) qps: Quota,
-    pub(crate) regions: Quota,
-    pub(crate) windows: Quota,
+    pub(crate) pds: ObjectCount,
+    pub(crate) ahs: ObjectCount,
+    pub(crate) cqs: ObjectCount,
+    pub(crate) srqs: ObjectCount,
+    pub(crate) qps: ObjectCount,
+    pub(crate) regions: ObjectCount,
+    pub(crate) windows: ObjectCount,
 }
 
 impl ObjectCounts {
-    pub(crate) fn new(limits: &DeviceLimits) -> Self {
+    pub(crate) fn new(profile: &Profile) -> Self {
         Self {
-            pds: Quota::new(limits.objects),
-            ahs: Quota::new(limits.objects),
-            cqs: Quota::new(limits.objects),
-            srqs: Quota::new(limits.objects),
-            qps: Quota::new(limits.objects),
-            regions: Quota::new(limits.objects),
-            windows: Quota::new(limits.objects),
+            pds: ObjectCount::new("max_pd", profile.max_pd),
+            ahs: ObjectCount::new("max_ah", profile.max_ah),
+            cqs: ObjectCount::new("max_cq", profile.max_cq),
+            srqs: ObjectCount::new("max_srq", profile.max_srq),
+            qps: ObjectCount::new("max_qp", profile.max_qp),
+            regions: ObjectCount::new("max_mr", profile.max_mr),
+            windows: ObjectCount::new("max_mw", profile.max_mw),
         }
     }
 }

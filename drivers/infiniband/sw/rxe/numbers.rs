@@ -30,11 +30,13 @@ impl Numbers {
         }
     }
 
-    /// The numbers that QPs get in turn. They begin at 17 if the MAC ends in 1.
+    /// The numbers that QPs get in turn. They begin at 17 if the MAC ends in 00:01, at 1017 for
+    /// 00:02, and at 117 for 01:01.
     pub(crate) fn qpns(&self) -> RangeInclusive<u32> {
-        let [.., last_byte] = self.mac;
-        let place = u32::from(last_byte.wrapping_sub(1));
-        LOWEST_QPN.plus(place.times(QPN_SPACING))..=Qpn::MULTICAST.get().minus(1)
+        let [.., subnet, last_byte] = self.mac;
+        let place = u32::from(last_byte.wrapping_sub(1)).times(QPN_SPACING);
+        let shift = u32::from(subnet % 10).times(QPN_SPACING / 10);
+        LOWEST_QPN.plus(place).plus(shift)..=Qpn::MULTICAST.get().minus(1)
     }
 
     /// A number for a new key, which may be in use.

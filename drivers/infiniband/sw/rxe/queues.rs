@@ -10,7 +10,7 @@ mod send;
 pub(crate) use cq::{Cq, CqEntry, CqOverrun, CqProducer, Detail, Occupancy};
 pub(crate) use receive::{ring_sges, ReceiveQueue};
 pub(crate) use ring::{Depth, Ring};
-pub(crate) use send::{RetiredSend, SendQueue, SendSlots, LONGEST_ENTRY};
+pub(crate) use send::{with_entry, RetiredSend, SendQueue, SendSlots};
 
 use crate::abi::{self, sge::Sges};
 use kernel::prelude::*;

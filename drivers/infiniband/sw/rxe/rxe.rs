@@ -78,7 +78,7 @@ const VERSION_NUMBER: u64 = 1 << 16;
 
 /// Fields are dropped from first to last.
 struct Ferroce {
-    _rules: finder::RuleFile,
+    _finder_files: finder::Files,
     _link_type: LinkType<Rxe>,
     _shared: LastOwner,
     _callbacks: RcuCallbacks,
@@ -121,7 +121,7 @@ impl kernel::Module for Ferroce {
         };
         let shared = LastOwner(Arc::new(shared, GFP_KERNEL)?);
         Ok(Self {
-            _rules: shared.0.finder.create_rule_file()?,
+            _finder_files: shared.0.finder.create_files()?,
             _link_type: LinkType::register(shared.0.clone())?,
             _shared: shared,
             _callbacks: callbacks,

@@ -49,7 +49,7 @@ pub(crate) struct Scheduler {
 
 impl Scheduler {
     pub(crate) fn new(device: Arc<Device>) -> Result<Arc<Self>> {
-        let most_groups = device.limits.multicast_groups;
+        let most_groups = device.profile.max_mcast_grp;
         let scheduler = pin_init!(Self {
             device,
             tasks <- IdTable::new(),

@@ -2,6 +2,7 @@
 
 //! What the RDMA core calls. Arguments are checked here, and the work is left to the layers below.
 
+mod admission;
 mod ah;
 mod context;
 mod cq;

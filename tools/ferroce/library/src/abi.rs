@@ -33,7 +33,7 @@ pub struct Device {
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Operations {
-    pub query_device: Option<unsafe extern "C" fn(*mut Context, *mut DeviceAttr) -> c_int>,
+    query_device: Operation,
     query_port: Operation,
     pub alloc_pd: Operation,
     pub dealloc_pd: Operation,
@@ -85,19 +85,6 @@ impl Context {
         let name = unsafe { CStr::from_ptr((*self.device).name.as_ptr()) };
         name.to_string_lossy().into()
     }
-}
-
-/// `struct ibv_device_attr`.
-#[repr(C)]
-pub struct DeviceAttr {
-    identity: [u64; 14],
-    pub max_qp_wr: u32,
-    device_cap_flags: u32,
-    pub max_sge: u32,
-    max_sge_rd: u32,
-    max_cq: u32,
-    pub max_cqe: u32,
-    other_limits: [u64; 12],
 }
 
 /// The start of `struct ibv_pd`, and of every other object: a CQ, an SRQ or an address handle.
@@ -163,9 +150,9 @@ pub struct QpInitAttr {
     qp_context: *mut c_void,
     send_cq: *mut Object,
     recv_cq: *mut Object,
-    srq: *mut Object,
+    pub srq: *mut Object,
     pub cap: QpCap,
-    qp_type: u32,
+    pub qp_type: u32,
 }
 
 /// `struct ibv_qp_init_attr_ex`.
@@ -327,3 +314,10 @@ pub struct CqEx {
 pub struct PollAttr {
     comp_mask: u32,
 }
+
+// The values of `enum ibv_wr_opcode`.
+pub const WR_RDMA_READ: u32 = 4;
+pub const WR_ATOMIC_CMP_AND_SWP: u32 = 5;
+pub const WR_ATOMIC_FETCH_AND_ADD: u32 = 6;
+pub const WR_FLUSH: u32 = 14;
+pub const WR_ATOMIC_WRITE: u32 = 15;

@@ -2,14 +2,15 @@
 
 //! One call of the program's, and what init is told of it in strict mode.
 
-use crate::abi::{Context, DeviceAttr};
-use crate::{init, stack, switches};
+use crate::abi::Context;
+use crate::{init, profiles, stack, switches};
+use alloc::string::ToString;
 use core::cell::OnceCell;
 use core::ffi::{c_int, CStr};
-use core::mem::MaybeUninit;
 use core::sync::atomic::{AtomicU64, Ordering};
 use ferroce_protocol::{Clue, Message, Object, Reason, Step};
 use rxe_common::injection::Verb;
+use rxe_common::profile::{Excess, Profile};
 
 /// The failures that init has been told of, each as its site and its errno. A program may repeat a
 /// post to a full queue millions of times.
@@ -70,7 +71,12 @@ impl Call {
     pub fn list(&self, step: Step, count: u32) {
         if switches::lists_calls() {
             let site = self.site();
-            init::tell(&Message::Called { step, count, site });
+            init::tell(&Message::Called {
+                device: self.context().device_name(),
+                step,
+                count,
+                site,
+            });
         }
     }
 
@@ -123,46 +129,26 @@ impl Call {
         TOLD[site as usize % TOLD.len()].swap(failure, Ordering::Relaxed) != failure
     }
 
-    /// The device's limits, as `ibv_query_device()` gives them.
-    pub fn device_limits(&self) -> Option<DeviceAttr> {
-        let query = self.context().operations.query_device?;
-        let mut limits = MaybeUninit::zeroed();
-        // SAFETY: It takes a context and room for the limits, of which any value is valid.
-        unsafe { (query(self.context, limits.as_mut_ptr()) == 0).then(|| limits.assume_init()) }
+    pub fn profile(&self) -> &'static Profile {
+        profiles::of(self.context)
     }
-}
 
-/// A number that a call has been given, and the limit that applies to it.
-pub struct Bounded {
-    pub field: &'static str,
-    pub value: u64,
-    pub limit_field: &'static str,
-    pub limit: u32,
-}
-
-impl Bounded {
-    pub fn new(
-        field: &'static str,
-        value: impl Into<u64>,
-        limit_field: &'static str,
-        limit: u32,
-    ) -> Self {
-        Self {
-            field,
-            value: value.into(),
-            limit_field,
-            limit,
+    /// The clue that a check of the device's profile gives, if it fails with this `errno`.
+    pub fn compare(
+        &self,
+        errno: c_int,
+        check: impl FnOnce(&Profile) -> Result<(), Excess>,
+    ) -> Clue {
+        match check(self.profile()) {
+            Err(excess) if excess.errno() == errno => self.beyond_profile(excess),
+            _ => Clue::None,
         }
     }
 
-    /// The reason to refuse the number, if it is too large.
-    pub fn excess(&self) -> Option<Reason> {
-        (self.value > self.limit.into()).then(|| Reason::BeyondLimit {
-            field: self.field.into(),
-            value: self.value,
-            limit_field: self.limit_field.into(),
-            limit: self.limit.into(),
-        })
+    pub fn beyond_profile(&self, excess: Excess) -> Clue {
+        Clue::Reason(Reason::BeyondProfile(
+            self.profile().explain(excess).to_string(),
+        ))
     }
 }
 

@@ -3,7 +3,7 @@
 //! Making, resizing and destroying CQs.
 
 use crate::abi::{Context, CqEx, CqInitAttr, Object};
-use crate::call::{clue, Bounded, Call};
+use crate::call::Call;
 use crate::provider::{Original, Table};
 use crate::{completions, extended_poll, switches};
 use core::ffi::{c_int, c_void};
@@ -35,11 +35,8 @@ pub fn wrap(table: &mut Table) {
     }
 }
 
-fn explain_size(call: &Call, cqe: u32) -> Clue {
-    let Some(device) = call.device_limits() else {
-        return Clue::None;
-    };
-    clue(Bounded::new("cqe", cqe, "the device's max_cqe", device.max_cqe).excess())
+fn explain_size(call: &Call, errno: c_int, cqe: u32) -> Clue {
+    call.compare(errno, |profile| profile.check_cq(cqe))
 }
 
 unsafe extern "C" fn create_cq(
@@ -52,7 +49,7 @@ unsafe extern "C" fn create_cq(
     let cq = unsafe { CREATE_CQ.get()(context, cqe, channel, vector) };
     // SAFETY: The program has passed an open context.
     let call = unsafe { Call::new(c"ibv_create_cq", context) }.counts_as(Verb::CreateCq);
-    call.made(cq, |_| explain_size(&call, cqe as u32));
+    call.made(cq, |errno| explain_size(&call, errno, cqe as u32));
     if !cq.is_null() {
         completions::add_cq(cq);
     }
@@ -73,7 +70,7 @@ unsafe extern "C" fn create_cq_ex(context: *mut Context, attr: *mut CqInitAttr) 
             CREATE_CQ_EX.get()(context, attr)
         };
         let call = Call::new(c"ibv_create_cq_ex", context).counts_as(Verb::CreateCq);
-        call.made(cq, |_| explain_size(&call, (*attr).cqe));
+        call.made(cq, |errno| explain_size(&call, errno, (*attr).cqe));
         if !cq.is_null() {
             extended_poll::wrap(cq);
             completions::add_cq(cq.cast());
@@ -87,7 +84,7 @@ unsafe extern "C" fn resize_cq(cq: *mut Object, cqe: c_int) -> c_int {
     unsafe {
         let error = RESIZE_CQ.get()(cq, cqe);
         let call = Call::new(c"ibv_resize_cq", (*cq).context).counts_as(Verb::ResizeCq);
-        call.returned_with(error, |_| explain_size(&call, cqe as u32));
+        call.returned_with(error, |errno| explain_size(&call, errno, cqe as u32));
         error
     }
 }

@@ -12,6 +12,7 @@ use crate::{stack, switches};
 use core::ffi::{c_int, c_void};
 use ferroce_protocol::{Reason, Step};
 use rxe_common::injection::Verb;
+use rxe_common::profile::{Excess, Feature, Profile};
 
 /// A function that begins a request. Each has at most five more arguments, all in registers, so one
 /// wrapper serves them all.
@@ -30,7 +31,10 @@ const ABORT: usize = 19;
 const ATOMIC_WRITE: usize = 20;
 const FLUSH: usize = 21;
 
-// The bits of `send_ops_flags`. Older versions have neither these nor the functions' places.
+// The bits of `send_ops_flags`.
+const WITH_ATOMICS: u64 = (1 << 5) | (1 << 6);
+const WITH_BIND_MW: u64 = 1 << 8;
+// Older versions have neither these two nor the functions' places.
 const WITH_FLUSH: u64 = 1 << 11;
 const WITH_ATOMIC_WRITE: u64 = 1 << 12;
 
@@ -66,6 +70,20 @@ impl Functions {
         // SAFETY: The caller vouches for it.
         unsafe { self.wrap(PLACE, &BEGIN[PLACE], begin::<PLACE>) };
     }
+}
+
+/// Fails if `send_ops_flags` ask for an operation that the device lacks. The driver never sees them.
+pub fn check_operations(profile: &Profile, send_ops_flags: u64) -> Result<(), Excess> {
+    for (flags, feature) in [
+        (WITH_ATOMICS, Feature::Atomics),
+        (WITH_BIND_MW, Feature::Windows),
+        (WITH_FLUSH | WITH_ATOMIC_WRITE, Feature::MemoryPlacement),
+    ] {
+        if send_ops_flags & flags != 0 {
+            profile.require(feature)?;
+        }
+    }
+    Ok(())
 }
 
 /// # Safety

@@ -6,7 +6,7 @@
 //! device. It has [`provider`] wrap the operations of each context that is opened from then on.
 //!
 //! It mends the provider's extended polling, and fails the calls that never reach the driver when a
-//! rule says so. In strict mode it also tells the driver and init where the program made each call.
+//! rule or an adapter's profile says so. In strict mode it also tells the driver and init where the program made each call.
 //!
 //! It runs on the machine's C library, which may be far older than the one that it was built with.
 //! So it does without `std`, and calls only what `libc.so.6` has had since glibc 2.14.
@@ -27,6 +27,7 @@ mod init;
 mod lock;
 mod memory;
 mod posts;
+mod profiles;
 mod provider;
 mod qp;
 mod rdma_cm;
@@ -35,6 +36,7 @@ mod ring;
 mod srq;
 mod stack;
 mod switches;
+mod unfit;
 
 use core::alloc::{GlobalAlloc, Layout};
 

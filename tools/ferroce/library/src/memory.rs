@@ -8,6 +8,7 @@ use crate::provider::{Original, Table};
 use core::ffi::{c_int, c_void};
 use ferroce_protocol::{self as protocol, Clue, Reason};
 use rxe_common::injection::Verb;
+use rxe_common::profile::Feature;
 
 type AllocPd = unsafe extern "C" fn(*mut Context) -> *mut Object;
 type DeallocPd = unsafe extern "C" fn(pd: *mut Object) -> c_int;
@@ -20,6 +21,7 @@ const LOCAL_WRITE: u32 = 1 << 0;
 const REMOTE_WRITE: u32 = 1 << 1;
 const REMOTE_ATOMIC: u32 = 1 << 3;
 const MW_BIND: u32 = 1 << 4;
+const ON_DEMAND: u32 = 1 << 6;
 /// All that have a meaning, and the range of optional ones.
 const KNOWN_ACCESS: u32 = 0x3ff0_03ff;
 
@@ -79,7 +81,13 @@ unsafe extern "C" fn reg_mr(
         libc::EINVAL if is_written_remotely && access & LOCAL_WRITE == 0 => {
             Clue::Reason(Reason::NoLocalWrite)
         }
-        libc::EFAULT => Clue::Memory {
+        libc::EINVAL if length == 0 => {
+            call.compare(errno, |profile| profile.require(Feature::EmptyRegions))
+        }
+        libc::EOPNOTSUPP if access & ON_DEMAND != 0 => {
+            call.compare(errno, |profile| profile.require(Feature::Odp))
+        }
+        libc::EFAULT | libc::ENOMEM | libc::EPERM => Clue::Memory {
             address: address as u64,
             length: length as u64,
             is_written: is_written_remotely || access & (LOCAL_WRITE | MW_BIND) != 0,
@@ -105,7 +113,9 @@ unsafe extern "C" fn alloc_mw(pd: *mut Object, kind: c_int) -> *mut Object {
     unsafe {
         let window = ALLOC_MW.get()(pd, kind);
         let call = Call::new(c"ibv_alloc_mw", (*pd).context).counts_as(Verb::AllocMw);
-        call.made(window, |_| Clue::None);
+        call.made(window, |errno| {
+            call.compare(errno, |profile| profile.require(Feature::Windows))
+        });
         window
     }
 }

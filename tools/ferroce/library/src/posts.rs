@@ -4,13 +4,15 @@
 //!
 //! Each request is marked with the site of its post before the provider lets the driver see it.
 
-use crate::abi::{Object, Qp, Wr, QPS_RESET, QPS_RTS};
-use crate::call::{clue, Bounded, Call};
+use crate::abi::{
+    Object, Qp, Wr, QPS_RESET, QPS_RTS, WR_ATOMIC_CMP_AND_SWP, WR_ATOMIC_FETCH_AND_ADD,
+};
+use crate::call::{clue, Call};
 use crate::lock::Lock;
 use crate::provider::{Original, Table};
 use crate::records::Records;
 use crate::ring::Ring;
-use crate::switches;
+use crate::{switches, unfit};
 use core::ffi::c_int;
 use core::slice;
 use ferroce_protocol::{Reason, Step};
@@ -19,8 +21,6 @@ use rxe_common::injection::Verb;
 type Post<Queue> = unsafe extern "C" fn(*mut Queue, first: *mut Wr, bad: *mut *mut Wr) -> c_int;
 
 const IBV_SEND_INLINE: u32 = 1 << 3;
-const IBV_WR_ATOMIC_CMP_AND_SWP: u32 = 5;
-const IBV_WR_ATOMIC_FETCH_AND_ADD: u32 = 6;
 
 static POST_SEND: Original<Post<Qp>> = Original::new();
 static POST_RECV: Original<Post<Qp>> = Original::new();
@@ -46,18 +46,26 @@ pub struct Queue {
 
 impl Queue {
     pub fn too_many_sges(&self, count: u64, limit_field: &'static str) -> Option<Reason> {
-        Bounded::new("num_sge", count, limit_field, self.max_sge).excess()
+        beyond_limit("num_sge", count, limit_field, self.max_sge)
     }
 
     pub fn too_much_inline(&self, length: u64) -> Option<Reason> {
-        Bounded::new(
+        beyond_limit(
             "the inline data's length",
             length,
             "max_inline_data",
             self.max_inline,
         )
-        .excess()
     }
+}
+
+fn beyond_limit(field: &str, value: u64, limit_field: &str, limit: u32) -> Option<Reason> {
+    (value > limit.into()).then(|| Reason::BeyondLimit {
+        field: field.into(),
+        value,
+        limit_field: limit_field.into(),
+        limit: limit.into(),
+    })
 }
 
 pub struct Queues(Records<Lock<Queue>>);
@@ -114,6 +122,13 @@ impl List {
         unsafe { self.bad.as_ref()?.as_ref() }
     }
 
+    fn refuse_all(&self) {
+        // SAFETY: The program has passed a place for it, or null.
+        if let Some(bad) = unsafe { self.bad.as_mut() } {
+            *bad = self.first;
+        }
+    }
+
     /// Marks the requests, and lets `post` post them, unless an injection rule fails the call.
     fn post(
         &self,
@@ -122,10 +137,7 @@ impl List {
         post: impl FnOnce() -> c_int,
     ) -> Posted {
         if let Some(errno) = call.injected_errno() {
-            // SAFETY: The program has passed a place for it, or null.
-            if let Some(bad) = unsafe { self.bad.as_mut() } {
-                *bad = self.first;
-            }
+            self.refuse_all();
             return Posted::Injected(errno);
         }
         let Some(queue) = queue else {
@@ -158,10 +170,36 @@ enum Posted {
 unsafe extern "C" fn post_send(qp: *mut Qp, first: *mut Wr, bad: *mut *mut Wr) -> c_int {
     // SAFETY: The program has passed a QP.
     let call = unsafe { Call::new(c"ibv_post_send", (*qp).context) }.counts_as(Verb::PostSend);
+    if switches::has_profiles() {
+        // SAFETY: The program has passed a list.
+        if let Some(unfit) = unsafe { unfit::first_of(first, call.profile()) } {
+            // SAFETY: These are the program's own arguments, but for the end of its list.
+            let error =
+                unsafe { unfit.post_earlier(first, |first| post_fit_sends(&call, qp, first, bad)) };
+            if error != 0 {
+                return error;
+            }
+            List {
+                first: unfit.request,
+                bad,
+            }
+            .refuse_all();
+            call.returned_with(libc::EINVAL, |_| call.beyond_profile(unfit.excess));
+            return libc::EINVAL;
+        }
+    }
+    // SAFETY: These are the program's own arguments.
+    unsafe { post_fit_sends(&call, qp, first, bad) }
+}
+
+/// # Safety
+///
+/// As for `ibv_post_send()`.
+unsafe fn post_fit_sends(call: &Call, qp: *mut Qp, first: *mut Wr, bad: *mut *mut Wr) -> c_int {
     let list = List { first, bad };
     let queue = SEND_QUEUES.of(qp);
     // SAFETY: These are the program's own arguments.
-    match list.post(&call, queue, || unsafe { POST_SEND.get()(qp, first, bad) }) {
+    match list.post(call, queue, || unsafe { POST_SEND.get()(qp, first, bad) }) {
         Posted::Injected(errno) => {
             call.returned(errno);
             errno
@@ -200,7 +238,7 @@ fn explain_send(
     }
     if matches!(
         request.opcode,
-        IBV_WR_ATOMIC_CMP_AND_SWP | IBV_WR_ATOMIC_FETCH_AND_ADD
+        WR_ATOMIC_CMP_AND_SWP | WR_ATOMIC_FETCH_AND_ADD
     ) {
         return Some(Reason::BadAtomic);
     }

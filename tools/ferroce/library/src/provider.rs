@@ -9,7 +9,7 @@
 use crate::abi::{Context, Operation, Operations, VerbsContext};
 use crate::call::Call;
 use crate::imports::Import;
-use crate::{ah, completions, cq, memory, posts, qp, rdma_cm, ring, srq, switches};
+use crate::{ah, completions, cq, memory, posts, profiles, qp, rdma_cm, ring, srq, switches};
 use core::ffi::{c_int, c_void, CStr};
 use core::marker::PhantomData;
 use core::sync::atomic::{AtomicPtr, Ordering};
@@ -170,6 +170,8 @@ unsafe extern "C" fn set_ops(context: *mut VerbsContext, providers: *const Opera
     let Some(public): Option<*mut Context> = (unsafe { VerbsContext::context(context) }) else {
         return;
     };
+    // SAFETY: The context has its device by now.
+    profiles::learn(unsafe { &*public });
     let mut table = Table {
         providers,
         // SAFETY: libibverbs has just filled it from the provider's table.

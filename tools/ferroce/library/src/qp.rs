@@ -2,15 +2,16 @@
 
 //! Making, modifying and destroying QPs.
 
-use crate::abi::{Context, Object, Qp, QpAttr, QpCap, QpInitAttr, QpInitAttrEx, QPS_RESET};
-use crate::call::{clue, Bounded, Call};
+use crate::abi::{Context, Object, Qp, QpAttr, QpInitAttr, QpInitAttrEx, QPS_RESET};
+use crate::call::Call;
 use crate::posts::{Queue, RECEIVE_QUEUES, SEND_QUEUES};
 use crate::provider::{Original, Table};
-use crate::{ah, completions, extended_post, ring, switches};
+use crate::{ah, completions, extended_post, init, ring, switches};
 use core::ffi::{c_int, c_void};
 use core::ptr;
-use ferroce_protocol::{Clue, Reason};
+use rxe_common::event::Transport;
 use rxe_common::injection::Verb;
+use rxe_common::profile::{Excess, Feature, Profile, QpSize};
 
 type CreateQp = unsafe extern "C" fn(pd: *mut Object, *mut QpInitAttr) -> *mut Qp;
 type CreateQpEx = unsafe extern "C" fn(*mut Context, *mut QpInitAttrEx) -> *mut Qp;
@@ -18,7 +19,9 @@ type ModifyQp = unsafe extern "C" fn(*mut Qp, *mut QpAttr, mask: c_int) -> c_int
 type DestroyQp = unsafe extern "C" fn(*mut Qp) -> c_int;
 type AttachMcast = unsafe extern "C" fn(*mut Qp, gid: *const c_void, lid: u16) -> c_int;
 
-const SGE_SIZE: u32 = 16;
+const IBV_QPT_RC: u32 = 2;
+const IBV_QPT_UC: u32 = 3;
+const IBV_QPT_UD: u32 = 4;
 const IBV_QP_STATE: c_int = 1 << 0;
 const IBV_QP_AV: c_int = 1 << 7;
 const IBV_QP_INIT_ATTR_SEND_OPS_FLAGS: u32 = 1 << 6;
@@ -54,8 +57,18 @@ unsafe extern "C" fn create_qp_ex(context: *mut Context, attr: *mut QpInitAttrEx
     // SAFETY: These are the program's own arguments. With those flags, the new QP is an extended one.
     unsafe {
         let call = Call::new(c"ibv_create_qp_ex", context);
+        let has_operations = (*attr).comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS != 0;
+        if has_operations {
+            if let Err(excess) =
+                extended_post::check_operations(call.profile(), (*attr).send_ops_flags)
+            {
+                call.returned_with(excess.errno(), |_| call.beyond_profile(excess));
+                init::set_errno(excess.errno());
+                return ptr::null_mut();
+            }
+        }
         let qp = create(call, attr.cast(), || CREATE_QP_EX.get()(context, attr));
-        if !qp.is_null() && (*attr).comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS != 0 {
+        if !qp.is_null() && has_operations {
             extended_post::wrap(qp.cast(), (*attr).send_ops_flags);
         }
         qp
@@ -75,11 +88,11 @@ unsafe fn create(call: Call, attr: *mut QpInitAttr, make: impl FnOnce() -> *mut 
         !qp.is_null()
     });
     // SAFETY: The caller vouches for it.
-    let cap = unsafe { (*attr).cap };
+    let attr = unsafe { &*attr };
+    let cap = attr.cap;
     let call = call.counts_as(Verb::CreateQp);
-    call.made(qp, |errno| match errno {
-        libc::EINVAL => clue(explain_capacity(&call, cap)),
-        _ => Clue::None,
+    call.made(qp, |errno| {
+        call.compare(errno, |profile| check_size(profile, attr))
     });
     if qp.is_null() {
         return qp;
@@ -107,42 +120,31 @@ unsafe fn create(call: Call, attr: *mut QpInitAttr, make: impl FnOnce() -> *mut 
     qp
 }
 
-fn explain_capacity(call: &Call, cap: QpCap) -> Option<Reason> {
-    let device = call.device_limits()?;
-    let numbers = [
-        Bounded::new(
-            "max_send_wr",
-            cap.max_send_wr,
-            "the device's max_qp_wr",
-            device.max_qp_wr,
-        ),
-        Bounded::new(
-            "max_recv_wr",
-            cap.max_recv_wr,
-            "the device's max_qp_wr",
-            device.max_qp_wr,
-        ),
-        Bounded::new(
-            "max_send_sge",
-            cap.max_send_sge,
-            "the device's max_sge",
-            device.max_sge,
-        ),
-        Bounded::new(
-            "max_recv_sge",
-            cap.max_recv_sge,
-            "the device's max_sge",
-            device.max_sge,
-        ),
-        // The verbs tell no limit for this. The driver takes as much as its longest scatter list.
-        Bounded::new(
-            "max_inline_data",
-            cap.max_inline_data,
-            "the device's limit",
-            device.max_sge * SGE_SIZE,
-        ),
-    ];
-    numbers.iter().find_map(Bounded::excess)
+fn check_size(profile: &Profile, attr: &QpInitAttr) -> Result<(), Excess> {
+    let transport = match attr.qp_type {
+        IBV_QPT_RC => Transport::Rc,
+        IBV_QPT_UC => Transport::Uc,
+        IBV_QPT_UD => Transport::Ud,
+        _ => return Ok(()),
+    };
+    let has_receives = attr.srq.is_null();
+    let size = QpSize {
+        max_send_wr: attr.cap.max_send_wr,
+        max_recv_wr: if has_receives {
+            attr.cap.max_recv_wr
+        } else {
+            0
+        },
+        max_send_sge: attr.cap.max_send_sge,
+        max_recv_sge: if has_receives {
+            attr.cap.max_recv_sge
+        } else {
+            0
+        },
+        max_inline_data: attr.cap.max_inline_data,
+    };
+    profile.check_qp(transport, &size)?;
+    profile.check_budget(transport, &size)
 }
 
 unsafe extern "C" fn modify_qp(qp: *mut Qp, attr: *mut QpAttr, mask: c_int) -> c_int {
@@ -184,9 +186,10 @@ unsafe extern "C" fn attach_mcast(qp: *mut Qp, gid: *const c_void, lid: u16) -> 
     // SAFETY: These are the program's own arguments.
     unsafe {
         let error = ATTACH_MCAST.get()(qp, gid, lid);
-        Call::new(c"ibv_attach_mcast", (*qp).context)
-            .counts_as(Verb::AttachMcast)
-            .returned(error);
+        let call = Call::new(c"ibv_attach_mcast", (*qp).context).counts_as(Verb::AttachMcast);
+        call.returned_with(error, |errno| {
+            call.compare(errno, |profile| profile.require(Feature::Multicast))
+        });
         error
     }
 }

@@ -164,8 +164,13 @@ fn see_connection(file: c_int, id: u32) {
 
 /// The program has reached `step`. Returns the errno of a rule that fails it.
 fn reach(step: Verb) -> Option<c_int> {
+    if !switches::lists_calls() && !switches::has_rule(step) {
+        return None;
+    }
+    let device = init::unnoticed(hosts_device)?;
     if switches::lists_calls() {
         init::tell(&Message::Called {
+            device: device.clone(),
             step: step.into(),
             count: 1,
             site: stack::site(),
@@ -174,7 +179,7 @@ fn reach(step: Verb) -> Option<c_int> {
     if !switches::has_rule(step) {
         return None;
     }
-    init::injected_errno(&init::unnoticed(hosts_device)?, step)
+    init::injected_errno(&device, step)
 }
 
 /// The first device of the program's host. The address that is being resolved has none yet.

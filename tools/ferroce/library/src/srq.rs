@@ -3,14 +3,14 @@
 //! Making, modifying and destroying shared receive queues, in strict mode.
 
 use crate::abi::{Context, Object, SrqAttr, SrqInitAttr};
-use crate::call::{clue, Bounded, Call};
+use crate::call::Call;
 use crate::posts::{Queue, RECEIVE_QUEUES};
 use crate::provider::{Original, Table};
 use crate::ring;
 use core::ffi::c_int;
 use core::ptr;
-use ferroce_protocol::Reason;
 use rxe_common::injection::Verb;
+use rxe_common::profile::{Feature, Profile};
 
 type CreateSrq = unsafe extern "C" fn(pd: *mut Object, *mut SrqInitAttr) -> *mut Object;
 type CreateSrqEx = unsafe extern "C" fn(*mut Context, *mut SrqInitAttr) -> *mut Object;
@@ -66,7 +66,11 @@ unsafe fn create(
     // SAFETY: The caller vouches for it.
     let size = unsafe { &(*attr).attr };
     let call = call.counts_as(Verb::CreateSrq);
-    call.made(srq, |_| clue(explain_size(&call, size)));
+    call.made(srq, |errno| {
+        call.compare(errno, |profile| {
+            profile.check_srq(size.max_wr, size.max_sge)
+        })
+    });
     if !srq.is_null() {
         let queue = Queue {
             ring: rings.last,
@@ -76,26 +80,6 @@ unsafe fn create(
         RECEIVE_QUEUES.add(srq, queue);
     }
     srq
-}
-
-/// The driver has the same limits for an SRQ as for a QP's own queue.
-fn explain_size(call: &Call, size: &SrqAttr) -> Option<Reason> {
-    let device = call.device_limits()?;
-    let numbers = [
-        Bounded::new(
-            "max_wr",
-            size.max_wr,
-            "the device's max_srq_wr",
-            device.max_qp_wr,
-        ),
-        Bounded::new(
-            "max_sge",
-            size.max_sge,
-            "the device's max_srq_sge",
-            device.max_sge,
-        ),
-    ];
-    numbers.iter().find_map(Bounded::excess)
 }
 
 unsafe extern "C" fn modify_srq(srq: *mut Object, attr: *mut SrqAttr, mask: c_int) -> c_int {
@@ -116,8 +100,18 @@ unsafe extern "C" fn modify_srq(srq: *mut Object, attr: *mut SrqAttr, mask: c_in
         _ => error = modify(),
     }
     // SAFETY: The program has passed an SRQ.
-    let call = unsafe { Call::new(c"ibv_modify_srq", (*srq).context) };
-    call.counts_as(Verb::ModifySrq).returned(error);
+    let call = unsafe { Call::new(c"ibv_modify_srq", (*srq).context) }.counts_as(Verb::ModifySrq);
+    if mask & IBV_SRQ_MAX_WR != 0 {
+        // SAFETY: The program has passed attributes.
+        let max_wr = unsafe { (*attr).max_wr };
+        let check = |profile: &Profile| {
+            profile.require(Feature::SrqResize)?;
+            profile.check_srq(max_wr, 0)
+        };
+        call.returned_with(error, |errno| call.compare(errno, check));
+    } else {
+        call.returned(error);
+    }
     error
 }
 

@@ -58,6 +58,10 @@ pub fn lists_calls() -> bool {
     switches().is_some_and(|switches| switches.lists_calls.load(Ordering::Relaxed))
 }
 
+pub fn has_profiles() -> bool {
+    switches().is_some_and(|switches| switches.has_profiles.load(Ordering::Relaxed))
+}
+
 pub fn has_rule(verb: Verb) -> bool {
     switches().is_some_and(|switches| switches.has_rule[verb as usize].load(Ordering::Relaxed))
 }

@@ -35,6 +35,8 @@ pub struct Switches {
     pub setting: AtomicU32,
     /// Every call that could fail is to be sent as [`Message::Called`].
     pub lists_calls: AtomicBool,
+    /// A device may stand in for an adapter, so the library must read each one's profile.
+    pub has_profiles: AtomicBool,
     /// For each [`Verb`], whether an injection rule has named it.
     pub has_rule: [AtomicBool; Verb::ALL.len()],
 }
@@ -56,7 +58,12 @@ pub enum Message {
         site: u32,
     },
     /// The program has taken a `step` so many times in one call.
-    Called { step: Step, count: u32, site: u32 },
+    Called {
+        device: String,
+        step: Step,
+        count: u32,
+        site: u32,
+    },
 }
 
 /// An object, as a work request names it.
@@ -104,7 +111,9 @@ pub enum Clue {
 /// Why a call has failed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Reason {
-    /// A number is larger than the device or the queue allows. The fields are named as in C.
+    /// The call is beyond the device's profile, as that explains it.
+    BeyondProfile(String),
+    /// A number is larger than the queue allows. The fields are named as in C.
     BeyondLimit {
         field: String,
         value: u64,
@@ -139,6 +148,12 @@ pub enum Reason {
     Unmapped(u64),
     NotWritable(u64),
     MappedFile(String),
+    /// The process may lock too little memory. All three are in bytes.
+    Memlock {
+        limit: u64,
+        pinned: u64,
+        wanted: u64,
+    },
 }
 
 /// An entry of a port's GID table.

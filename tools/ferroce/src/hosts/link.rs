@@ -56,13 +56,24 @@ impl Links {
         self.create(Message::NewLink(link))
     }
 
-    /// Returns its index.
-    pub fn add_bridge(&self, name: &str) -> Result<u32> {
+    pub fn add_bridge(&self, name: &str) -> Result<()> {
         let mut link = named(name);
         let kind = LinkInfo::Kind(InfoKind::Bridge);
         link.attributes.push(LinkAttribute::LinkInfo(vec![kind]));
         self.create(Message::NewLink(link))?;
-        self.bring_up(name, None)
+        self.bring_up(name, None)?;
+        Ok(())
+    }
+
+    /// The other end of a veth goes with it.
+    pub fn delete(&self, name: &str) -> Result<()> {
+        self.0.command(Message::DelLink(named(name)), 0)
+    }
+
+    pub fn take_down(&self, name: &str) -> Result<()> {
+        let mut link = named(name);
+        link.header.change_mask = LinkFlags::Up;
+        self.0.command(Message::SetLink(link), 0)
     }
 
     /// Returns its index.

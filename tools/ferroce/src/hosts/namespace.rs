@@ -45,7 +45,10 @@ pub fn create(
     isolation: Isolation,
     work: impl FnOnce() -> Result<()> + Send,
 ) -> Result<()> {
-    share_networks()?;
+    share(NETWORKS)?;
+    if isolation == Isolation::Full {
+        share(ISOLATED)?;
+    }
     in_new_thread(|| {
         unshare(UnshareFlags::NEWNET)?;
         keep("net", &Path::new(NETWORKS).join(host))?;
@@ -60,6 +63,49 @@ pub fn create(
         }
         work()
     })
+}
+
+/// Forgets a host with full isolation. Its namespaces go when their last users do.
+pub fn remove(host: &str) -> Result<()> {
+    let folder = Path::new(ISOLATED).join(host);
+    for kept in [
+        Path::new(NETWORKS).join(host),
+        folder.join("uts"),
+        folder.join("ipc"),
+    ] {
+        mount::unmount(&kept, UnmountFlags::DETACH)?;
+        fs::remove_file(kept)?;
+    }
+    // The caller's folders may be mounted in its `/dev/shm`, and those must stay.
+    remove_own_files(&shared_memory(host), fs::metadata(&folder)?.dev())
+}
+
+/// Empties `folder`, but for what is on another device.
+fn remove_own_files(folder: &Path, device: u64) -> Result<()> {
+    for entry in fs::read_dir(folder)? {
+        let path = entry?.path();
+        let file = fs::symlink_metadata(&path)?;
+        if !file.is_dir() {
+            fs::remove_file(path)?;
+        } else if file.dev() == device {
+            remove_own_files(&path, device)?;
+            // It stays if something is mounted within it.
+            let _ = fs::remove_dir(path);
+        }
+    }
+    Ok(())
+}
+
+/// Whether the process whose folder in `/proc` this is runs on a host with full isolation.
+///
+/// Its name tells even if it has made itself a network of its own.
+pub fn has_process(host: &str, process: &Path) -> bool {
+    let inode = |path: PathBuf| fs::metadata(path).map(|file| file.ino()).ok();
+    let hosts_name = inode(Path::new(ISOLATED).join(host).join("uts"));
+    match name_of(&process.join("ns/net")) {
+        Some(name) => name == host,
+        None => hosts_name.is_some() && inode(process.join("ns/uts")) == hosts_name,
+    }
 }
 
 /// The folder that a host with full isolation sees as `/dev/shm`.
@@ -82,6 +128,14 @@ pub fn enter(host: &str) -> Result<()> {
         join(&File::open(folder.join("ipc"))?)?;
         mount::mount_bind_recursive(folder.join("shm"), "/dev/shm")?;
         mount::mount_bind(folder.join("boot_id"), BOOT_ID)?;
+        // The kernel's storage targets are set up there.
+        mount::mount(
+            "configfs",
+            "/sys/kernel/config",
+            "configfs",
+            MountFlags::empty(),
+            None,
+        )?;
     }
     Ok(())
 }
@@ -94,6 +148,9 @@ pub fn open_network(host: &str) -> Result<File> {
         find(NETWORKS, host)
     };
     let Some(path) = path else {
+        if find(ISOLATED, host).is_some() {
+            bail!("host {host} has crashed; `restart {host}` brings it back");
+        }
         bail!(
             "there is no host '{host}'; there are: {}",
             names().join(" ")
@@ -132,13 +189,13 @@ fn find(folder: &str, host: &str) -> Option<PathBuf> {
     paths.into_iter().find(|path| path.exists())
 }
 
-/// Lets hosts that are made later show in the mount namespaces of running programs.
-fn share_networks() -> Result<()> {
-    let share = || mount::mount_change(NETWORKS, MountPropagationFlags::SHARED);
-    fs::create_dir_all(NETWORKS)?;
+/// Lets what is mounted in `folder` later show in the mount namespaces of running programs.
+fn share(folder: &str) -> Result<()> {
+    let share = || mount::mount_change(folder, MountPropagationFlags::SHARED);
+    fs::create_dir_all(folder)?;
     // Only a mount can be shared, and at first the folder is none.
     if share() == Err(Errno::INVAL) {
-        mount::mount_bind_recursive(NETWORKS, NETWORKS)?;
+        mount::mount_bind_recursive(folder, folder)?;
     }
     Ok(share()?)
 }

@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Delay, loss and a limited rate, as the queueing discipline netem makes them.
+//! Delay, loss, a limited rate and partitions, as the queueing discipline netem makes them.
+//!
+//! A netdev gets a sorter with two bands. The first takes all packets that no filter picks, and the
+//! second those that one does. Every function here can be repeated, and then changes what is there.
 
 use super::netlink::{bytes, encode, Netlink};
 use super::ROCE_PORT;
@@ -9,7 +12,7 @@ use netlink_packet_core::{DefaultNla, NLM_F_CREATE};
 use netlink_packet_route::tc::{TcAttribute, TcFilterU32, TcFilterU32Option, TcHandle, TcMessage};
 use netlink_packet_route::tc::{TcOption, TcU32Key, TcU32Selector, TcU32SelectorFlags};
 use netlink_packet_route::RouteNetlinkMessage as Message;
-use nix::libc::{ETH_P_IP, ETH_P_IPV6, IPPROTO_UDP};
+use nix::libc::{ETH_P_ALL, ETH_P_IP, ETH_P_IPV6, IPPROTO_UDP};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
@@ -18,6 +21,9 @@ const TCA_OPTIONS: u16 = 2;
 const TCA_NETEM_RATE: u16 = 6;
 const TCA_NETEM_RATE64: u16 = 8;
 const TCA_NETEM_LATENCY64: u16 = 10;
+const TCA_TBF_PARMS: u16 = 1;
+const TCA_TBF_BURST: u16 = 6;
+const TC_LINKLAYER_ETHERNET: u8 = 1;
 const TC_PRIO_MAX: usize = 15;
 
 /// The packets that can wait for a slow port, as many as in a netdev's usual queue.
@@ -27,9 +33,15 @@ const MOST_DELAYED: f64 = 100_000.0;
 /// The size by which the packets in flight are reckoned: a full one at the least RDMA MTU.
 const PACKET_BYTES: f64 = 256.0;
 
-/// The discipline that sorts RoCE packets from others, and its second band, which is theirs.
+/// More than the headers of Ethernet and of VLANs.
+const LINK_HEADER_BYTES: u32 = 64;
+
 const SORTER: TcHandle = TcHandle { major: 1, minor: 0 };
-const ROCE_BAND: TcHandle = TcHandle { major: 1, minor: 2 };
+const MAIN_BAND: TcHandle = TcHandle { major: 1, minor: 1 };
+const PICKED_BAND: TcHandle = TcHandle { major: 1, minor: 2 };
+/// The discipline that cuts batches into packets, and the place behind it.
+const SPLITTER: TcHandle = TcHandle { major: 2, minor: 0 };
+const BEHIND_SPLITTER: TcHandle = TcHandle { major: 2, minor: 1 };
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct Impairments {
@@ -44,23 +56,38 @@ impl Impairments {
         *self != Self::default()
     }
 
-    /// Impairs all that a netdev sends.
-    pub(super) fn apply_to_all(&self, netdev: u32) -> Result<()> {
+    /// What a packet suffers that meets these and then `others`.
+    pub fn and(&self, others: &Self) -> Self {
+        let rates = self
+            .bytes_per_second
+            .into_iter()
+            .chain(others.bytes_per_second);
+        Self {
+            delay: self.delay + others.delay,
+            loss: 1.0 - (1.0 - self.loss) * (1.0 - others.loss),
+            bytes_per_second: rates.min(),
+        }
+    }
+
+    /// Impairs all that a netdev sends, packet by packet.
+    pub fn apply_to_all(&self, netdev: u32, mtu: u16) -> Result<()> {
         let socket = Netlink::open(netlink_sys::protocols::NETLINK_ROUTE)?;
-        socket.command(self.netem(netdev, TcHandle::ROOT), NLM_F_CREATE)
+        socket.command(sorter(netdev), NLM_F_CREATE)?;
+        socket.command(splitter(netdev, mtu), NLM_F_CREATE)?;
+        socket.command(self.netem(netdev, BEHIND_SPLITTER), NLM_F_CREATE)
     }
 
     /// Impairs the RoCE packets that a netdev sends, and leaves others alone.
     pub(super) fn apply_to_roce(&self, netdev: u32) -> Result<()> {
         let socket = Netlink::open(netlink_sys::protocols::NETLINK_ROUTE)?;
         socket.command(sorter(netdev), NLM_F_CREATE)?;
-        socket.command(self.netem(netdev, ROCE_BAND), NLM_F_CREATE)?;
+        socket.command(self.netem(netdev, PICKED_BAND), NLM_F_CREATE)?;
         // The driver sends no IP options or extension headers, so the UDP header's place is fixed.
         let udp = IPPROTO_UDP as u32;
         let ipv4 = vec![key(8, 0x00ff_0000, udp << 16), roce_port_key(20)];
-        socket.command(roce_filter(netdev, ETH_P_IP as u16, ipv4), NLM_F_CREATE)?;
+        socket.command(filter(netdev, ETH_P_IP as u16, ipv4, None), NLM_F_CREATE)?;
         let ipv6 = vec![key(4, 0x0000_ff00, udp << 8), roce_port_key(40)];
-        socket.command(roce_filter(netdev, ETH_P_IPV6 as u16, ipv6), NLM_F_CREATE)
+        socket.command(filter(netdev, ETH_P_IPV6 as u16, ipv6, None), NLM_F_CREATE)
     }
 
     fn netem(&self, netdev: u32, parent: TcHandle) -> Message {
@@ -87,15 +114,40 @@ impl Impairments {
         // struct tc_netem_qopt: latency, limit, loss, gap, duplicate and jitter
         let mut options = words(&[0, self.limit(), loss, 0, 0, 0]);
         let delay = self.delay.as_nanos() as u64;
-        let mut more = vec![bytes(TCA_NETEM_LATENCY64, delay.to_ne_bytes())];
-        if let Some(rate) = self.bytes_per_second {
-            // The kernel takes the greater of the two rates.
-            more.push(bytes(TCA_NETEM_RATE, words(&[0; 4])));
-            more.push(bytes(TCA_NETEM_RATE64, rate.to_ne_bytes()));
-        }
-        options.extend(encode(&more));
+        // The kernel takes the greater of the two rates, and 0 is no limit.
+        let rate = self.bytes_per_second.unwrap_or(0);
+        options.extend(encode(&[
+            bytes(TCA_NETEM_LATENCY64, delay.to_ne_bytes()),
+            bytes(TCA_NETEM_RATE, words(&[0; 4])),
+            bytes(TCA_NETEM_RATE64, rate.to_ne_bytes()),
+        ]));
         bytes(TCA_OPTIONS, options)
     }
+}
+
+/// Has a port of a bridge drop all that has come in by the port called `source`.
+pub fn cut_off(port: u32, source: &str) -> Result<()> {
+    let socket = Netlink::open(netlink_sys::protocols::NETLINK_ROUTE)?;
+    let lose_all = Impairments {
+        loss: 1.0,
+        ..Impairments::default()
+    };
+    socket.command(sorter(port), NLM_F_CREATE)?;
+    socket.command(lose_all.netem(port, PICKED_BAND), NLM_F_CREATE)?;
+    let any_packet = vec![key(0, 0, 0)];
+    socket.command(
+        filter(port, ETH_P_ALL as u16, any_packet, Some(source)),
+        NLM_F_CREATE,
+    )
+}
+
+/// Undoes every [`cut_off`] of a port.
+pub fn reconnect(port: u32) -> Result<()> {
+    let socket = Netlink::open(netlink_sys::protocols::NETLINK_ROUTE)?;
+    socket.command(sorter(port), NLM_F_CREATE)?;
+    let mut all_filters = TcMessage::with_index(port as i32);
+    all_filters.header.parent = SORTER;
+    socket.command(Message::DelTrafficFilter(all_filters), 0)
 }
 
 fn words(words: &[u32]) -> Vec<u8> {
@@ -116,22 +168,49 @@ fn sorter(netdev: u32) -> Message {
     Message::NewQueueDiscipline(message)
 }
 
-/// Sends the packets of one IP version that match all keys to the band for RoCE.
-fn roce_filter(netdev: u32, ethertype: u16, keys: Vec<TcU32Key>) -> Message {
+/// Netem would lose a GSO batch whole. A token bucket cuts up what is larger than itself, and at its
+/// highest rate it holds nothing back.
+fn splitter(netdev: u32, mtu: u16) -> Message {
+    // struct tc_tbf_qopt: a rate, no peak rate, and three numbers that the bucket's size replaces
+    let mut parameters = vec![0, TC_LINKLAYER_ETHERNET, 0, 0, 0, 0, 0, 0];
+    parameters.extend(words(&[u32::MAX, 0, 0, 0, 0, 0, 0]));
+    let bucket = u32::from(mtu) + LINK_HEADER_BYTES;
+    let options = [
+        bytes(TCA_TBF_PARMS, parameters),
+        bytes(TCA_TBF_BURST, bucket.to_ne_bytes()),
+    ];
+    let mut message = TcMessage::with_index(netdev as i32);
+    message.header.parent = MAIN_BAND;
+    message.header.handle = SPLITTER;
+    message.attributes = vec![
+        TcAttribute::Kind("tbf".into()),
+        TcAttribute::Other(bytes(TCA_OPTIONS, encode(&options))),
+    ];
+    Message::NewQueueDiscipline(message)
+}
+
+/// Picks the packets of one protocol that match all keys, and have come in by `source` if it is given.
+fn filter(netdev: u32, ethertype: u16, keys: Vec<TcU32Key>, source: Option<&str>) -> Message {
     let mut selector = TcU32Selector::default();
     selector.flags = TcU32SelectorFlags::Terminal;
     selector.nkeys = keys.len() as u8;
     selector.keys = keys;
+    let mut options = vec![
+        TcOption::U32(TcFilterU32Option::ClassId(PICKED_BAND)),
+        TcOption::U32(TcFilterU32Option::Selector(selector)),
+    ];
+    if let Some(source) = source {
+        options.push(TcOption::U32(TcFilterU32Option::Indev(
+            format!("{source}\0").into(),
+        )));
+    }
     let mut message = TcMessage::with_index(netdev as i32);
     message.header.parent = SORTER;
     // The upper half is the priority. With 0 there, the kernel picks one.
     message.header.info = ethertype.to_be().into();
     message.attributes = vec![
         TcAttribute::Kind(TcFilterU32::KIND.into()),
-        TcAttribute::Options(vec![
-            TcOption::U32(TcFilterU32Option::ClassId(ROCE_BAND)),
-            TcOption::U32(TcFilterU32Option::Selector(selector)),
-        ]),
+        TcAttribute::Options(options),
     ];
     Message::NewTrafficFilter(message)
 }

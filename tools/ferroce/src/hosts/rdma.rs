@@ -12,6 +12,7 @@ use std::collections::HashMap;
 const NLDEV: u16 = 5 << 10;
 const CMD_GET: u16 = 1;
 const CMD_NEWLINK: u16 = 3;
+const CMD_DELLINK: u16 = 4;
 const CMD_PORT_GET: u16 = 5;
 const CMD_RES_QP_GET: u16 = 10;
 const CMD_RES_CM_ID_GET: u16 = 11;
@@ -107,6 +108,16 @@ impl Devices {
             string(NDEV_NAME, netdev),
         ];
         self.request(CMD_NEWLINK, &attributes, 0)?;
+        Ok(())
+    }
+
+    /// Returns when its name is free.
+    pub fn delete(&self, device: &Device) -> Result<()> {
+        self.request(
+            CMD_DELLINK,
+            &[bytes(DEV_INDEX, device.index.to_ne_bytes())],
+            0,
+        )?;
         Ok(())
     }
 

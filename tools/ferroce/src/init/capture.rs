@@ -7,7 +7,7 @@ mod tap;
 use super::follower::Source;
 use crate::channel::{FromGuest, Sender, Stream, StreamWriter};
 use crate::event::Event;
-use crate::hosts::{namespace, Host, SWITCH};
+use crate::hosts::{namespace, Host, Network, SWITCH};
 use anyhow::Result;
 use pcap_file::pcap::{PcapHeader, PcapPacket, PcapWriter};
 use rustix::event::{poll, PollFd, PollFlags, Timespec};
@@ -22,6 +22,8 @@ const MOST_BUFFER_BYTES: u64 = 1 << 29;
 
 pub struct Capture {
     taps: Vec<Tap>,
+    /// The room for the packets that wait on each host.
+    host_bytes: usize,
     /// Room for the frame that is being read.
     buffer: Vec<u8>,
     file: PcapWriter<BufWriter<StreamWriter>>,
@@ -29,15 +31,10 @@ pub struct Capture {
 }
 
 impl Capture {
-    pub fn open(hosts: &[Host], to_command: &Sender<FromGuest>) -> Result<Self> {
+    pub fn open(network: &Network, to_command: &Sender<FromGuest>) -> Result<Self> {
         let memory = rustix::system::sysinfo().totalram;
         let buffer_bytes = (memory / BUFFER_SHARE).min(MOST_BUFFER_BYTES) as usize;
-        let mut taps = vec![namespace::within(SWITCH, || Tap::on_switch(buffer_bytes))?];
-        // The hosts share as much again.
-        let host_bytes = buffer_bytes / hosts.len();
-        for host in hosts {
-            taps.push(namespace::within(&host.name, || Tap::on_lo(host_bytes))?);
-        }
+        let on_switch = namespace::within(SWITCH, || Tap::on_switch(network.rails, buffer_bytes))?;
 
         let header = PcapHeader {
             snaplen: SNAP_LENGTH as u32,
@@ -49,11 +46,20 @@ impl Capture {
         };
         let stream = BufWriter::with_capacity(SNAP_LENGTH, stream);
         Ok(Self {
-            taps,
+            taps: vec![on_switch],
+            // The hosts share as much again.
+            host_bytes: buffer_bytes / network.hosts.len(),
             buffer: vec![0; SNAP_LENGTH],
             file: PcapWriter::with_header(stream, header)?,
             to_command: to_command.clone(),
         })
+    }
+
+    pub fn add_host(&mut self, host: &Host) -> Result<()> {
+        self.taps.push(namespace::within(&host.name, || {
+            Tap::on_lo(self.host_bytes)
+        })?);
+        Ok(())
     }
 
     pub fn send_missed(&self) -> Result<()> {

@@ -9,7 +9,8 @@ use crate::event::{DriverEvent, Encoded, Event};
 use crate::hosts::generic::{self, Family};
 use crate::hosts::netlink::{self, Netlink};
 use anyhow::{Context, Result};
-use rxe_common::event::{Kind, FAMILY, GROUP};
+use rxe_common::event::{self, Kind, FAMILY, GROUP};
+use rxe_common::profile::Excess;
 use std::collections::HashSet;
 use std::os::fd::{AsFd, BorrowedFd};
 
@@ -51,6 +52,9 @@ impl Source for DriverEvents {
                 if let Kind::Injected { rule } = event.kind {
                     self.fired_rules.insert(rule.to_string());
                 }
+                if is_explained_by_library(&event) {
+                    continue;
+                }
                 let stacks = self.sites.stacks_of(&event);
                 self.to_command
                     .send_event(Event::Driver(DriverEvent { encoded, stacks }))?;
@@ -58,4 +62,15 @@ impl Source for DriverEvents {
         }
         Ok(())
     }
+}
+
+/// The library gives the same reason for a program's call that is beyond a profile, and has its
+/// stack too. Only for `modify_qp` does the driver know the stack.
+fn is_explained_by_library(event: &event::Event<'_>) -> bool {
+    let Kind::VerbRefused { verb, cause, .. } = event.kind else {
+        return false;
+    };
+    event.process.is_some()
+        && cause.code.0 == Excess::LIMIT_CODE.as_bytes()
+        && verb.0 != b"modify_qp"
 }

@@ -12,6 +12,7 @@ use super::sites::{Destroyed, Sites};
 use super::task::Task;
 use crate::channel::{FromGuest, Sender};
 use crate::event::{Call, Event, Process, Refusal, Role};
+use crate::hosts::Nic;
 use anyhow::{anyhow, Result};
 use ferroce_protocol::{Message, Step, MAX_MESSAGE, SOCKET};
 use rustix::io::Errno;
@@ -41,9 +42,9 @@ enum Pending {
 pub struct LibraryCalls {
     listener: OwnedFd,
     sites: Sites,
-    /// How often each host has taken each step.
+    /// How often each device has taken each step.
     counts: HashMap<(String, Step), u64>,
-    /// The sites from which each host has taken each step.
+    /// The sites from which each device has taken each step.
     listed: HashSet<(String, Step, Option<Site>)>,
     to_sender: SyncSender<Pending>,
     sender: JoinHandle<Result<()>>,
@@ -126,18 +127,24 @@ impl LibraryCalls {
                         .try_send(Pending::Refusal(refusal, Site::from_mark(site)));
                 }
             }
-            Message::Called { step, count, site } => {
-                self.list(pid, step, count, Site::from_mark(site))?;
+            Message::Called {
+                device,
+                step,
+                count,
+                site,
+            } => {
+                self.list(&device, step, count, Site::from_mark(site))?;
             }
         }
         Ok(None)
     }
 
-    /// Counts a step that a process has taken `count` times. Only the first from a site is an event.
-    fn list(&mut self, pid: u32, step: Step, count: u32, site: Option<Site>) -> Result<()> {
-        let (Some(host), Some(action)) = (Task::living_thread(pid).host(), action_of(step)) else {
+    /// Counts a step that has been taken `count` times on a device. Only the first from a site is an event.
+    fn list(&mut self, device: &str, step: Step, count: u32, site: Option<Site>) -> Result<()> {
+        let Some(action) = action_of(step) else {
             return Ok(());
         };
+        let host = Nic::name_of_device(device).to_owned();
         let so_far = self.counts.entry((host.clone(), step)).or_default();
         let nth = *so_far + 1;
         *so_far += u64::from(count);

@@ -3,8 +3,9 @@
 //! The guest's files: the caller's, read-only but for some folders, under the guest's own `/dev`,
 //! `/proc`, `/run` and `/sys`.
 
-use crate::hosts::{namespace, Host};
+use crate::hosts::{namespace, Host, Nic};
 use crate::job::Job;
+use crate::modules;
 use crate::options::GuestCommand;
 use anyhow::{Context, Result};
 use rustix::fs::CWD;
@@ -40,12 +41,19 @@ pub fn set_up(job: &Job, hosts: &[Host]) -> Result<()> {
     // Take hold of the caller's folders while none is hidden or read-only.
     let callers = CallersFiles::open()?;
     let program = callers.mount_of(&fs::read_link("/proc/self/exe")?)?;
+    let mut consumers = None;
+    if let Some(rdma) = &job.rdma {
+        consumers = Some(callers.mount_of(Path::new(&rdma.consumers))?);
+    }
     let folders = open_folders(job, &callers)?;
 
     mount_new("sysfs", "/sys", "")?;
     mount_new("tmpfs", "/run", "mode=755")?;
     fill_dev()?;
     add_commands(program)?;
+    if let Some(consumers) = consumers {
+        add_modules(consumers)?;
+    }
     if job.writable.iter().all(|folder| folder != "/") {
         mount::mount_remount("/", MountFlags::BIND | MountFlags::RDONLY, "")?;
     }
@@ -53,7 +61,11 @@ pub fn set_up(job: &Job, hosts: &[Host]) -> Result<()> {
     for (path, access) in folders {
         place(path, access, hosts).with_context(|| path.display().to_string())?;
     }
-    name_hosts(hosts).context("/etc/hosts")?;
+    name_hosts(&Nic::all(
+        hosts,
+        job.rdma.as_ref().map_or(0, |rdma| rdma.nics),
+    ))
+    .context("/etc/hosts")?;
 
     let cpus = fs::read_to_string("/proc/cpuinfo")?;
     let cpus = cpus.replace("\nmode\t", &format!("\n{}\nmode\t", job.cpu_mhz));
@@ -134,11 +146,21 @@ fn add_commands(program: OwnedFd) -> Result<()> {
     Ok(())
 }
 
+/// Lets `modprobe` find the modules, and the kernel find `modprobe`.
+fn add_modules(folder: OwnedFd) -> Result<()> {
+    fs::create_dir(modules::FOLDER)?;
+    attach(folder, Path::new(modules::FOLDER))?;
+    Ok(fs::write(
+        "/proc/sys/kernel/modprobe",
+        format!("{BIN}/modprobe"),
+    )?)
+}
+
 /// Only IPv4 addresses, since many servers listen on no others.
-fn name_hosts(hosts: &[Host]) -> Result<()> {
+fn name_hosts(nics: &[Nic]) -> Result<()> {
     let mut names = String::from("127.0.0.1 localhost\n::1 localhost\n");
-    for host in hosts {
-        writeln!(names, "{} {}", host.ipv4(), host.name)?;
+    for nic in nics {
+        writeln!(names, "{} {}", nic.ipv4(), nic.name())?;
     }
     if !Path::new("/etc/hosts").exists() {
         overlay_etc()?;

@@ -2,12 +2,16 @@
 
 //! The driver and the network that a job asks for.
 
+use super::mounts;
 use crate::hosts::namespace::Isolation;
 use crate::hosts::{Host, Network, Offloads, Wiring};
 use crate::job::{Driver, Rdma};
-use anyhow::Result;
+use anyhow::{Context, Result};
 use std::ffi::CString;
 use std::fs::{self, File};
+
+/// It is not under `/sys`, which each host mounts anew.
+const DEBUGFS: &str = "/run/ferroce/debug";
 
 pub fn load_driver(rdma: &Rdma) -> Result<()> {
     let parameters = match rdma.driver {
@@ -35,9 +39,20 @@ fn ferroce_parameters(rdma: &Rdma) -> Vec<&'static str> {
     parameters
 }
 
-pub fn build(hosts: &[Host], rdma: &Rdma) -> Result<()> {
+/// Mounts the driver's files in debugfs, and gives it the profiles of the devices to come.
+pub fn set_up_driver(rdma: &Rdma) -> Result<()> {
+    fs::create_dir_all(DEBUGFS)?;
+    mounts::mount_new("debugfs", DEBUGFS, "mode=755")?;
+    for line in &rdma.profiles {
+        fs::write(format!("{DEBUGFS}/rdma_rxe/profiles"), line)
+            .context("the driver refuses a profile")?;
+    }
+    Ok(())
+}
+
+pub fn build(hosts: &[Host], rdma: &Rdma) -> Result<Network> {
     // The hosts share one table of neighbours, and each knows all the others.
-    let neighbours = 1024 + 4 * hosts.len().pow(2);
+    let neighbours = 1024 + 4 * hosts.len().pow(2) * usize::from(rdma.nics);
     for version in ["ipv4", "ipv6"] {
         for threshold in 1..=3 {
             let setting = format!("/proc/sys/net/{version}/neigh/default/gc_thresh{threshold}");
@@ -52,12 +67,14 @@ pub fn build(hosts: &[Host], rdma: &Rdma) -> Result<()> {
         Offloads::All
     };
     let network = Network {
-        hosts,
+        hosts: hosts.to_vec(),
+        rails: rdma.nics,
         wiring: Wiring::Switch(rdma.impairments),
         mtu: rdma.mtu,
         offloads,
-        link_type: "rxe",
+        link_type: "rxe".into(),
         isolation: Isolation::Full,
     };
-    network.build()
+    network.build()?;
+    Ok(network)
 }

@@ -14,8 +14,8 @@ use super::traffic::{DeviceCounters, DeviceOpenings};
 use crate::channel::{FromGuest, Sender};
 use crate::event::{Event, Traffic};
 use crate::faults;
-use crate::hosts::Host;
-use crate::job::{Driver, Rdma};
+use crate::hosts::{Host, Network, Nic};
+use crate::job::{Driver, Rdma, Strict};
 use anyhow::{Context, Result};
 
 pub struct Observers {
@@ -27,6 +27,7 @@ pub struct Observers {
     driver_events: Option<Follower<DriverEvents>>,
     /// Only in strict mode.
     library_calls: Option<Follower<LibraryCalls>>,
+    strict_setting: Option<String>,
     strict_switches: Vec<StrictSwitch>,
     openings: Option<DeviceOpenings>,
 }
@@ -34,7 +35,7 @@ pub struct Observers {
 impl Observers {
     pub fn start(
         rdma: &Rdma,
-        hosts: &[Host],
+        network: &Network,
         sites: &Sites,
         to_command: &Sender<FromGuest>,
     ) -> Result<Self> {
@@ -50,7 +51,7 @@ impl Observers {
         }
         let mut capture = None;
         if rdma.wants_capture {
-            let source = Capture::open(hosts, to_command).context("cannot capture")?;
+            let source = Capture::open(network, to_command).context("cannot capture")?;
             capture = Some(Follower::start(source)?);
         }
         let mut driver_events = None;
@@ -59,16 +60,11 @@ impl Observers {
                 DriverEvents::open(sites, to_command).context("cannot listen to the driver")?;
             driver_events = Some(Follower::start(source)?);
         }
-        let mut strict_switches = Vec::new();
         let mut library_calls = None;
-        if let Some(strict) = &rdma.strict {
+        if rdma.strict.is_some() {
             let source =
                 LibraryCalls::open(sites, to_command).context("cannot listen to libferroce.so")?;
             library_calls = Some(Follower::start(source)?);
-            for host in hosts {
-                let switch = StrictSwitch::turn_on(host, strict);
-                strict_switches.push(switch.context("cannot turn strict mode on")?);
-            }
         }
         Ok(Self {
             to_command: to_command.clone(),
@@ -77,9 +73,29 @@ impl Observers {
             capture,
             driver_events,
             library_calls,
-            strict_switches,
+            strict_setting: rdma.strict.as_ref().map(Strict::setting),
+            strict_switches: Vec::new(),
             openings,
         })
+    }
+
+    /// Watches hosts that have just been given their devices.
+    pub fn add_hosts(&mut self, hosts: &[Host], rails: u8) -> Result<()> {
+        if let Some(capture) = self.capture.take() {
+            let mut capture = capture.finish().context("the capture failed")?;
+            for host in hosts {
+                capture.add_host(host).context("cannot capture")?;
+            }
+            self.capture = Some(Follower::start(capture)?);
+        }
+        if let Some(setting) = &self.strict_setting {
+            for nic in Nic::all(hosts, rails) {
+                let switch = StrictSwitch::turn_on(&nic, setting);
+                self.strict_switches
+                    .push(switch.context("cannot turn strict mode on")?);
+            }
+        }
+        Ok(())
     }
 
     /// For when all processes have gone. Sends the events that still wait, and the totals.

@@ -62,6 +62,11 @@ pub fn start(
         }
         std::env::set_current_dir(&program.folder).context("cannot enter the current folder")?;
         process::umask(Mode::from_bits_truncate(program.umask));
+        if program.memlock.is_some() {
+            give_up(CapabilitySet::IPC_LOCK)?;
+            // Else a program could raise its own limit, which an ordinary user cannot.
+            give_up(CapabilitySet::SYS_RESOURCE)?;
+        }
         become_user(&program.user).context("cannot become the caller")?;
         Ok(command.spawn().map(|child| Pid::from_child(&child)))
     })
@@ -80,7 +85,11 @@ fn set_limits(program: &Program) -> Result<()> {
     fs::write("/proc/sys/fs/nr_open", (i32::MAX & !63).to_string())?;
     set_limit(Resource::Nofile, program.open_files)?;
     set_limit(Resource::Stack, program.stack)?;
-    set_limit(Resource::Memlock, Limit::default())
+    let memlock = Limit {
+        soft: program.memlock,
+        hard: program.memlock,
+    };
+    set_limit(Resource::Memlock, memlock)
 }
 
 fn set_limit(resource: Resource, limit: Limit) -> Result<()> {
@@ -91,7 +100,16 @@ fn set_limit(resource: Resource, limit: Limit) -> Result<()> {
     Ok(process::setrlimit(resource, limit)?)
 }
 
-/// The thread and its programs keep all capabilities, which `on`, `ip` and `tc` need.
+/// Takes a capability from this thread and its programs, even if they are root's.
+fn give_up(capability: CapabilitySet) -> Result<()> {
+    thread::remove_capability_from_bounding_set(capability)?;
+    let mut sets = thread::capabilities(None)?;
+    sets.effective.remove(capability);
+    sets.permitted.remove(capability);
+    Ok(thread::set_capabilities(None, sets)?)
+}
+
+/// The thread and its programs keep their capabilities, which `on`, `ip` and `tc` need.
 fn become_user(user: &User) -> Result<()> {
     if user.uid == 0 {
         return Ok(());

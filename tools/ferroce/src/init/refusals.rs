@@ -8,6 +8,8 @@ use ferroce_protocol::{Clue, Gid, Reason};
 use rustix::io::Errno;
 use std::net::Ipv6Addr;
 
+const PAGE_BYTES: u64 = 4096;
+
 pub fn reason(process: &Task, device: &str, errno: i32, clue: Clue) -> Option<Reason> {
     match clue {
         Clue::None => None,
@@ -18,6 +20,9 @@ pub fn reason(process: &Task, device: &str, errno: i32, clue: Clue) -> Option<Re
             dgid,
             Errno::from_raw_os_error(errno),
         ),
+        Clue::Memory {
+            address, length, ..
+        } if errno != Errno::FAULT.raw_os_error() => explain_memlock(process, address, length),
         Clue::Memory {
             address,
             length,
@@ -64,6 +69,19 @@ fn explain_address(
     (has_no_answer || destination.is_unspecified()).then_some(Reason::Unreachable {
         source,
         destination,
+    })
+}
+
+fn explain_memlock(process: &Task, address: u64, length: u64) -> Option<Reason> {
+    let limit = process.memlock_limit().ok()?;
+    let pinned = process.pinned_bytes().ok()?;
+    let wanted = length
+        .checked_add(address % PAGE_BYTES)?
+        .checked_next_multiple_of(PAGE_BYTES)?;
+    (pinned.saturating_add(wanted) > limit).then_some(Reason::Memlock {
+        limit,
+        pinned,
+        wanted,
     })
 }
 

@@ -3,8 +3,7 @@
 //! A device's file `strict`, which switches its checks and counts what they find.
 
 use crate::event::MistakeCount;
-use crate::hosts::{namespace, Host};
-use crate::job::Strict;
+use crate::hosts::{namespace, Nic};
 use anyhow::Result;
 use std::fs::File;
 use std::io::{self, Seek, Write};
@@ -15,12 +14,12 @@ pub struct StrictSwitch {
 }
 
 impl StrictSwitch {
-    pub fn turn_on(host: &Host, strict: &Strict) -> Result<Self> {
+    pub fn turn_on(nic: &Nic, setting: &str) -> Result<Self> {
         namespace::in_new_thread(|| {
-            namespace::enter(&host.name)?;
-            let path = format!("/sys/class/infiniband/{}/strict", host.device("rxe"));
+            namespace::enter(&nic.host.name)?;
+            let path = format!("/sys/class/infiniband/{}/strict", nic.device("rxe"));
             let mut file = File::options().read(true).write(true).open(path)?;
-            file.write_all(strict.setting().as_bytes())?;
+            file.write_all(setting.as_bytes())?;
             Ok(Self { file })
         })
     }

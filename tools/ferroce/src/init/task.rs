@@ -119,12 +119,23 @@ impl Task {
 
     /// The soft limit on the size of its core file, in bytes.
     pub fn core_limit(&self) -> Result<u64> {
+        self.soft_limit("Max core file size")
+    }
+
+    /// How many bytes it may lock or pin.
+    pub fn memlock_limit(&self) -> Result<u64> {
+        self.soft_limit("Max locked memory")
+    }
+
+    /// How many bytes it has pinned.
+    pub fn pinned_bytes(&self) -> Result<u64> {
+        let kibibytes: u64 = first_word_after("VmPin:", &self.read("status")?)?.parse()?;
+        Ok(kibibytes << 10)
+    }
+
+    fn soft_limit(&self, name: &str) -> Result<u64> {
         let limits = self.read("limits")?;
-        let soft_limit = limits
-            .lines()
-            .find_map(|line| line.strip_prefix("Max core file size"))
-            .and_then(|values| values.split_whitespace().next())
-            .context("it has no core limit")?;
+        let soft_limit = first_word_after(name, &limits)?;
         if soft_limit == "unlimited" {
             return Ok(u64::MAX);
         }
@@ -152,6 +163,13 @@ impl Task {
         let field = from_state.split_whitespace().nth(number - STAT_STATE);
         Ok(field.context("it has too few fields")?.parse()?)
     }
+}
+
+/// Reads a value from a file that has a line for each `name`.
+fn first_word_after<'a>(name: &str, text: &'a str) -> Result<&'a str> {
+    let values = text.lines().find_map(|line| line.strip_prefix(name));
+    let word = values.and_then(|values| values.split_whitespace().next());
+    word.with_context(|| format!("it has no '{name}'"))
 }
 
 impl Process {

@@ -30,6 +30,13 @@ fn in_words(reason: &Reason) -> String {
         Reason::BeyondLimit { field, value, limit_field, limit } => {
             format!("{field} is {value}, but {limit_field} is {limit}")
         }
+        Reason::BeyondProfile(sentence) => sentence.clone(),
+        Reason::Memlock { limit, pinned, wanted } => format!(
+            "it would pin {} KiB beside the {} that are pinned, but `ulimit -l` is {}",
+            wanted >> 10,
+            pinned >> 10,
+            limit >> 10
+        ),
         Reason::SendQueueFull => {
             "the send queue is full; a request leaves it only when it, or a later one, has a completion".into()
         }

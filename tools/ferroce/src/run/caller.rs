@@ -4,10 +4,10 @@
 
 use super::{kernel, terminal};
 use crate::criteria::{Criteria, TrafficNeed};
-use crate::faults;
-use crate::hosts::Host;
+use crate::hosts::{Host, Nic};
 use crate::job::{Job, Limit, Program, Rdma, Strict, User};
 use crate::options::Guest;
+use crate::{adapters, faults};
 use anyhow::{ensure, Context, Result};
 use rustix::fs::Mode;
 use rustix::process::{self, Resource};
@@ -46,6 +46,7 @@ pub fn job(options: &Guest, criteria: &Criteria, command: Vec<OsString>) -> Resu
             umask: umask(),
             open_files: limit(Resource::Nofile),
             stack: limit(Resource::Stack),
+            memlock: options.hardware.memlock,
             streams: terminal::streams(),
         },
         writable,
@@ -61,17 +62,25 @@ fn rdma(options: &Guest, criteria: &Criteria) -> Result<Rdma> {
         allowed: criteria.allowed_checks(),
         lists_calls: options.testing.list_calls,
     };
+    let nics = Nic::all(&Host::first(network.hosts), network.nics);
+    let mut forwarded_ports = network.forward.clone();
+    forwarded_ports.sort_unstable();
+    forwarded_ports.dedup();
     Ok(Rdma {
         driver: options.driver,
         module: kernel::module(options.driver)?.into(),
         library: kernel::library()?,
+        consumers: kernel::consumers()?.into(),
         hosts: network.hosts,
+        nics: network.nics,
+        profiles: adapters::for_driver(&options.hardware.like, &nics)?,
+        forwarded_ports,
         mtu: network.mtu,
-        impairments: network.impairments(),
+        impairments: network.link.impairments(),
         wants_capture: network.pcap.is_some(),
         wants_traffic: criteria.traffic != TrafficNeed::None || options.testing.report.is_some(),
         strict: criteria.is_strict.then_some(strict),
-        injection_rules: faults::for_driver(&options.testing.fault, &Host::first(network.hosts))?,
+        injection_rules: faults::for_driver(&options.testing.fault, &nics)?,
     })
 }
 

@@ -74,6 +74,11 @@ pub fn module(driver: Driver) -> Result<PathBuf> {
     })
 }
 
+/// The folder of the kernel's other modules.
+pub fn consumers() -> Result<PathBuf> {
+    installed("modules/consumers")
+}
+
 pub fn library() -> Result<Library> {
     let path = installed("libferroce.so")?;
     Ok(Library {

@@ -2,6 +2,7 @@
 
 //! The threads that carry the caller's streams and the guest's events, either of which may block.
 
+use super::services::{self, Published};
 use super::stdio;
 use super::watch::{End, News};
 use crate::channel::{FromGuest, Outcome, Receiver, Sender, Stream, ToGuest};
@@ -30,9 +31,9 @@ pub struct Relay {
 }
 
 impl Relay {
-    pub fn start(self, job: Job, from_guest: Receiver<FromGuest>) {
+    pub fn start(self, job: Job, published: Vec<Published>, from_guest: Receiver<FromGuest>) {
         thread::spawn(move || {
-            let end = match self.serve(job, from_guest) {
+            let end = match self.serve(job, published, from_guest) {
                 Ok(outcome) => End::Guest(outcome),
                 Err(_) => End::Lost,
             };
@@ -41,13 +42,19 @@ impl Relay {
     }
 
     /// Fails if the channel does.
-    fn serve(&self, job: Job, mut from_guest: Receiver<FromGuest>) -> Result<Outcome> {
+    fn serve(
+        &self,
+        job: Job,
+        published: Vec<Published>,
+        mut from_guest: Receiver<FromGuest>,
+    ) -> Result<Outcome> {
         let FromGuest::Booted = from_guest.receive()? else {
             bail!("the guest's first message is not that it has booted");
         };
         self.to_guest.send(ToGuest::Job(Box::new(job)))?;
         self.to_watch.send(News::JobSent)?;
 
+        let tunnels = services::start(published, self.to_guest.clone());
         let (input_taken, may_send_input) = mpsc::channel();
         let to_guest = self.to_guest.clone();
         thread::spawn(move || send_input(&to_guest, &may_send_input));
@@ -68,6 +75,7 @@ impl Relay {
                     let _ = input_taken.send(());
                 }
                 FromGuest::Event(event) => self.record(&event),
+                FromGuest::Tunnel(message) => tunnels.receive(message),
                 FromGuest::Ended(outcome) => return Ok(outcome),
             }
         }

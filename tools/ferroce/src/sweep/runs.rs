@@ -44,6 +44,10 @@ impl Runs {
                 "{option} is for one run: give it to the command that repeats a finding"
             );
         }
+        ensure!(
+            guest.network.publish.is_empty(),
+            "--publish is for one run, since only one can have the port"
+        );
         let mut options = typed_options(sweep.command.len());
         if !guest.testing.strict {
             options.push("--strict".into());

@@ -26,6 +26,20 @@ static inline struct ibv_qp *create_qp(struct ibv_pd *pd, struct ibv_cq *cq)
 	return qp;
 }
 
+/* The attributes that take an RC QP to a state. */
+static inline int rc_mask(enum ibv_qp_state state)
+{
+	const int masks[] = {
+		[IBV_QPS_INIT] = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS,
+		[IBV_QPS_RTR] = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+				IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
+		[IBV_QPS_RTS] = IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
+				IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC,
+	};
+
+	return IBV_QP_STATE | masks[state];
+}
+
 static inline void connect_qp(struct ibv_qp *qp, const struct ibv_qp *peer)
 {
 	struct ibv_qp_attr attr = {
@@ -35,17 +49,10 @@ static inline void connect_qp(struct ibv_qp *qp, const struct ibv_qp *peer)
 			     .port_num = 1 },
 		.min_rnr_timer = 20, .timeout = 18, .retry_cnt = 7, .rnr_retry = 7,
 	};
-	const int masks[] = {
-		[IBV_QPS_INIT] = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS,
-		[IBV_QPS_RTR] = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-				IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
-		[IBV_QPS_RTS] = IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
-				IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC,
-	};
 
 	check(ibv_query_gid(qp->context, 1, 1, &attr.ah_attr.grh.dgid), "query_gid");
 	for (attr.qp_state = IBV_QPS_INIT; attr.qp_state <= IBV_QPS_RTS; attr.qp_state++)
-		check(ibv_modify_qp(qp, &attr, IBV_QP_STATE | masks[attr.qp_state]), "modify_qp");
+		check(ibv_modify_qp(qp, &attr, rc_mask(attr.qp_state)), "modify_qp");
 }
 
 #endif

@@ -172,20 +172,25 @@ static inline void settle(void)
 	check(ibv_modify_qp(a.qp, &attr, IBV_QP_STATE), "to RTS");
 }
 
-/* Runs the scenario that the arguments name: NAME wrong|right. The list ends with an empty one. */
-static inline int run_scenario(const struct scenario *scenario, int argc, char **argv)
+static inline void open_first_device(void)
 {
 	struct ibv_device **devices = ibv_get_device_list(NULL);
 
-	while (argc == 3 && scenario->name && strcmp(scenario->name, argv[1]))
-		scenario++;
-	if (argc != 3 || !scenario->name)
-		errx(2, "usage: SCENARIO wrong|right");
 	check(!devices || !devices[0], "get_device_list");
 	context = ibv_open_device(devices[0]);
 	check(!context, "open_device");
 	pd = ibv_alloc_pd(context);
 	check(!pd, "alloc_pd");
+}
+
+/* Runs the scenario that the arguments name: NAME wrong|right. The list ends with an empty one. */
+static inline int run_scenario(const struct scenario *scenario, int argc, char **argv)
+{
+	while (argc == 3 && scenario->name && strcmp(scenario->name, argv[1]))
+		scenario++;
+	if (argc != 3 || !scenario->name)
+		errx(2, "usage: SCENARIO wrong|right");
+	open_first_device();
 	scenario->run(!strcmp(argv[2], "wrong"));
 	return 0;
 }

@@ -45,6 +45,14 @@ added rxe_two on two"
 	$LINKS
 }
 
+with_adapter() {
+	add_netdevs one
+	configure 'one rxe7 Broadcom\n'
+	defer ferroce like none rxe7
+	$LINKS
+	prints '^name=broadcom ' cat /sys/class/infiniband/rxe7/profile
+}
+
 # shellcheck disable=SC2016
 names_stay_text() {
 	add_netdevs -V '*;$(x)'
@@ -59,7 +67,7 @@ bad_lines() {
 	add_netdevs one two three
 	said=$(not $LINKS 2>&1)
 	[[ $said == *"cannot read $CONFIG"* ]]
-	configure 'one rxe0 extra\n../lo\none a/b\ntwo rxe0\nthree rxe0\n'
+	configure 'one rxe0 e810 extra\n../lo\none a/b\ntwo rxe0\nthree rxe0\n'
 	said=$(not setpriv --reuid=nobody --inh-caps=-all $LINKS 2>&1)
 	[[ $said == *"needs root"* ]]
 	said=$(not $LINKS 2>&1)
@@ -132,6 +140,7 @@ mount -t tmpfs tmpfs /usr/local
 defer umount /usr/local
 bash -c 'source /ferroce/tools/packaging/common.sh && install_link_files /usr/local'
 test_case "by hand, each named netdev gets one link" by_hand
+test_case "a third word is an adapter" with_adapter
 test_case "names stay text" names_stay_text
 test_case "a bad line is named, and the others count" bad_lines
 test_case "links come at boot, and as netdevs appear or are renamed" under_systemd

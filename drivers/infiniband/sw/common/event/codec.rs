@@ -232,4 +232,5 @@ choice!(Mistake {
     16 => BufferChangedBeforePoll { address, len },
     17 => ReceiveTooShort { len, room },
     18 => NoReceive,
+    19 => RoceV1 { sgid_index },
 });

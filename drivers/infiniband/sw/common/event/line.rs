@@ -110,7 +110,8 @@ impl Display for Event<'_> {
                 ..
             } => {
                 self.write_qp(f, ": ")?;
-                write!(f, "{verb} {arguments} refused: {}", cause.text)
+                let space = if arguments.0.is_empty() { "" } else { " " };
+                write!(f, "{verb}{space}{arguments} refused: {}", cause.text)
             }
             Kind::NoDrainEvent => {
                 self.write_qp(f, ": ")?;

@@ -59,6 +59,8 @@ pub enum Mistake {
     PathMtu { path: u32, port: u32 },
     /// The two ends of a connection have different path MTUs.
     MtuMismatch { ours: u32, theirs: u32 },
+    /// A connection or a datagram is sent from a GID entry of RoCE v1.
+    RoceV1 { sgid_index: u8 },
 }
 
 /// An unfinished READ or atomic operation.
@@ -100,6 +102,7 @@ impl Mistake {
             NoReceive => Check::NoReceive,
             PathMtu { .. } => Check::PathMtu,
             MtuMismatch { .. } => Check::MtuMismatch,
+            RoceV1 { .. } => Check::RoceV1,
         }
     }
 
@@ -175,6 +178,11 @@ impl Mistake {
                 on_hardware: "the first message beyond the smaller one fails the connection",
                 cure: "exchange active_mtu, and have both sides set the smaller",
             },
+            RoceV1 { .. } => Advice {
+                on_hardware: "its packets pass no router, and a peer that uses RoCEv2 drops them",
+                cure:
+                    "pick the entry whose gid_type is IBV_GID_TYPE_ROCE_V2, with ibv_query_gid_ex",
+            },
         }
     }
 }
@@ -249,6 +257,7 @@ impl Display for Mistake {
             MtuMismatch { ours, theirs } => {
                 write!(f, "path_mtu is {ours}, but the peer's is {theirs}")
             }
+            RoceV1 { sgid_index } => write!(f, "sgid_index {sgid_index} is an entry for RoCE v1"),
         }
     }
 }

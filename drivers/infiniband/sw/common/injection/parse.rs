@@ -7,7 +7,8 @@ use super::names::{is_same, ActionName, Event, Key, Keyword, Opcode, Verb};
 use super::settings::Settings;
 use super::values;
 use super::words::Words;
-use super::{Action, After, Fate, Name, Rule};
+use super::{Action, After, Fate, Rule};
+use crate::name::Name;
 use crate::units;
 
 impl Rule {

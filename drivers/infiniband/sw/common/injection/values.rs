@@ -3,7 +3,8 @@
 //! Reading what stands after an `=`.
 
 use super::names::{is_same, Errno};
-use super::{After, Name, Process, CERTAIN, MAX_PROCESS_NAME};
+use super::{After, Process, CERTAIN, MAX_PROCESS_NAME};
+use crate::name::Name;
 use crate::units::{self, Ambiguity, SizeOrTime};
 
 /// The longest time in a rule, in nanoseconds.

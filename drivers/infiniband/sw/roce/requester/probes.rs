@@ -15,6 +15,13 @@ impl Requester {
     /// Sends a packet that the peer must answer. `earlier` probes have had no answer.
     #[cold]
     pub(super) fn probe<H: Host>(&mut self, cx: &mut Context<'_, H>, earlier: u8) {
+        if !cx.config().free_retries {
+            // The peer owes no answer to packets that did not ask for one, so they need a probe.
+            if self.since_ack_request > 0 {
+                self.request_ack(cx);
+            }
+            return;
+        }
         cx.host.count(Count::Probe);
         if self.timer.is_answer_overdue(cx.now, cx.config()) {
             cx.host.recheck_neighbour();

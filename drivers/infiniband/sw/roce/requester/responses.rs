@@ -130,6 +130,10 @@ impl Requester {
             }
             Syndrome::Nak(_) if !is_outdated => {
                 cx.host.count(Count::SequenceNakReceived);
+                // A NAK takes a retry too (C9-142). Progress restores them, so one serves all NAKs.
+                if !cx.config().free_retries && cx.setup.attributes.retry_count == 0 {
+                    return self.time_out(cx, 0);
+                }
                 self.recovery.on_sequence_nak(psn);
             }
             _ => cx.host.count(Count::StaleResponse),

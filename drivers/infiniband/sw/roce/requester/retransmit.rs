@@ -175,7 +175,11 @@ impl Requester {
 
     /// Uses up one more retry after `retries` (C9-142), or fails if none is left (C9-143).
     #[cold]
-    fn time_out<H: Host>(&mut self, cx: &mut Context<'_, H>, retries: u8) -> Result<(), Stop> {
+    pub(super) fn time_out<H: Host>(
+        &mut self,
+        cx: &mut Context<'_, H>,
+        retries: u8,
+    ) -> Result<(), Stop> {
         cx.host.count(Count::Timeout);
         if retries >= cx.setup.attributes.retry_count {
             cx.host.count(Count::RetryExceeded);

@@ -224,8 +224,15 @@ fn timeout_at(timeout: Wait, code: u8, config: &Config) -> Nanos {
     if code == 0 {
         return Nanos::MAX;
     }
-    let wait = (TIMEOUT_UNIT << code).max(config.min_timeout);
-    timeout.since.plus(wait)
+    timeout
+        .since
+        .plus(timeout_nanos(code).max(config.min_timeout))
+}
+
+/// The time that a five-bit timeout code other than 0 stands for.
+#[inline]
+pub fn timeout_nanos(code: u8) -> Nanos {
+    TIMEOUT_UNIT << (code & 31)
 }
 
 /// The smoothed round-trip time after one more sample.

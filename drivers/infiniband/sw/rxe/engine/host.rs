@@ -20,7 +20,7 @@ use core::ops::Range;
 use rdma::task::Process;
 use rdma::verbs::qp::Event;
 use roce::{Cause, Mtu, Nanos, Observer, Packet, Psn, PsnSpace, Qpn, ResponderResource};
-use roce::{Config, Configured, Status, Store};
+use roce::{Config, Configured, Fault, Reason, Status, Store};
 use rxe_common::event::{self, Kind, Peer};
 
 const SHORTEST_FLUSH_PAUSE: Nanos = 1_000_000;
@@ -173,7 +173,19 @@ impl<'a> QpHost<'a> {
             request,
             modified_at: self.resources.queues.sends.ring.modified_at(),
         };
-        let explained = Explained::failure(cause, self.path_error);
+        let explained = match (cause, self.resources.queues.sends.excess) {
+            (
+                Cause::Send(Fault {
+                    reason: Reason::Opcode | Reason::Length,
+                    ..
+                }),
+                Some(excess),
+            ) => {
+                let reason = self.device.profile.explain(excess);
+                Explained::new(excess.code(), format_args!("bad send request: {reason}"))
+            }
+            _ => Explained::failure(cause, self.path_error),
+        };
         let kind = Kind::QpFailed {
             peer: destination.map(|peer| Peer {
                 gid: peer.vector.destination,

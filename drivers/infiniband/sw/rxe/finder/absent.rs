@@ -11,6 +11,7 @@ use crate::scheduler::{QpTask, Scheduler};
 use core::fmt;
 use kernel::prelude::*;
 use kernel::sync::Arc;
+use rxe_common::profile::Profile;
 use rxe_common::strict::Setting;
 
 /// Tells whoever asks for strict mode why there is none.
@@ -21,7 +22,7 @@ fn refuse_strict_mode() -> Error {
 
 pub(crate) struct Finder;
 
-pub(crate) struct RuleFile;
+pub(crate) struct Files;
 
 impl Finder {
     pub(crate) fn new(is_strict: bool) -> Result<Self> {
@@ -31,8 +32,12 @@ impl Finder {
         Ok(Self)
     }
 
-    pub(crate) fn create_rule_file(&self) -> Result<RuleFile> {
-        Ok(RuleFile)
+    pub(crate) fn create_files(&self) -> Result<Files> {
+        Ok(Files)
+    }
+
+    pub(crate) fn profile_for(&self, _name: &CStr) -> Profile {
+        Profile::OWN
     }
 
     pub(crate) fn for_device(&self, _scheduler: &Arc<Scheduler>) -> Result<DeviceFinder> {

@@ -23,6 +23,7 @@ use super::Object;
 use crate::abi::sge::Sges;
 use crate::memory::KeyKind;
 use crate::queues::Occupancy;
+use rdma::verbs::ah::AddressVector;
 use roce::{Cause, Changes, Status, Violation};
 use rxe_common::event::{Mistake, Request};
 
@@ -55,6 +56,21 @@ pub(super) fn path_mtu_fits(scene: &mut Scene<'_>, changes: &Changes) {
             .qp
             .reporter
             .report(None, Mistake::PathMtu { path, port });
+    }
+}
+
+/// The QP sends from `vector`. A datagram has its `request`, and a connection has none.
+pub(super) fn gid_is_routable(
+    scene: &mut Scene<'_>,
+    request: Option<Request>,
+    vector: &AddressVector,
+) {
+    if vector.is_roce_v1 {
+        let sgid_index = vector.source_index;
+        scene
+            .qp
+            .reporter
+            .report(request, Mistake::RoceV1 { sgid_index });
     }
 }
 

@@ -20,8 +20,7 @@ mod sequences;
 mod targets;
 mod worker;
 
-pub(super) use file::create_rule_file;
-pub(crate) use file::RuleFile;
+pub(super) use file::Rules;
 pub(super) use injector::Injector;
 pub(super) use qp::Injection;
 pub(super) use targets::Targets;

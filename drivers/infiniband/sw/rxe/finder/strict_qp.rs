@@ -13,7 +13,7 @@ use crate::abi::send::SendWqe;
 use crate::engine::QpHost;
 use crate::events::Explained;
 use crate::link::{AddressHandle, Batch, QpLink};
-use crate::queues::LONGEST_ENTRY;
+use crate::queues::with_entry;
 use kernel::prelude::*;
 use kernel::sync::Arc;
 use rdma::task::Process;
@@ -78,22 +78,25 @@ impl StrictQp {
                 thread,
                 ..sends.describe(index)
             };
-            let mut copy = [0; LONGEST_ENTRY];
-            let decoded = SendWqe::decode(sends.peek(index, &mut copy), &sends.limits);
-            let cost = match decoded {
-                Ok((wqe, data)) if !scene.qp.has_failed => {
-                    self.handles.keep(scene, index, wqe.operand);
-                    if self.starts.plan(scene, &wqe.request) == liberties::Start::Urgent {
-                        // The transport pauses while a WRITE is kept back, which would delay this request.
-                        self.late_write.land(scene);
+            let cost = with_entry(sends.limits.entry_len(), |copy| {
+                match SendWqe::decode(sends.peek(index, copy), &sends.limits) {
+                    Ok((wqe, data)) if !scene.qp.has_failed => {
+                        self.handles.keep(scene, index, wqe.operand);
+                        if let Some(handle) = self.handles.of(index) {
+                            checks::gid_is_routable(scene, Some(name), &handle.destination.vector);
+                        }
+                        if self.starts.plan(scene, &wqe.request) == liberties::Start::Urgent {
+                            // The transport pauses while a WRITE is kept back, which would delay this request.
+                            self.late_write.land(scene);
+                        }
+                        self.requests.inspect(scene, name, &wqe.request, data)
                     }
-                    self.requests.inspect(scene, name, &wqe.request, data)
+                    _ => {
+                        self.starts.skip();
+                        self.requests.skip(name)
+                    }
                 }
-                _ => {
-                    self.starts.skip();
-                    self.requests.skip(name)
-                }
-            };
+            });
             budget = budget.saturating_sub(cost);
         }
         false
@@ -285,6 +288,10 @@ impl StrictQp {
             }
         }
         checks::path_mtu_fits(scene, changes);
+        if let (State::Init, Some(State::Rtr), Some(peer)) = (from, changes.state, &scene.link.peer)
+        {
+            checks::gid_is_routable(scene, None, &peer.vector);
+        }
     }
 
     /// `modify_qp` has changed `transport`.

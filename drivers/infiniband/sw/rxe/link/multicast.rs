@@ -10,6 +10,7 @@ use kernel::rbtree::{RBTree, RBTreeNode};
 use kernel::sync::{new_mutex, Mutex};
 use rdma::new_bh_lock;
 use rdma::sync::BhLock;
+use roce::invariant::holds;
 
 /// Marks a free place among a group's members. No QP has this number.
 const FREE: u32 = 0;
@@ -90,14 +91,17 @@ impl Groups {
         if let Some(group) = self.groups.lock().get_mut(&gid) {
             return group.members.add(qpn);
         }
-        let node = self.count.admit(|| {
-            let mut group = Group {
-                members: Members::NONE,
-                _joined: port.join(gid)?,
-            };
-            group.members.add(qpn)?;
-            RBTreeNode::new(gid, group, GFP_KERNEL_ACCOUNT)
-        })?;
+        // Only a holder of `changing` takes from the count, so this place stays free.
+        if self.count.free() == 0 {
+            return Err(ENOMEM);
+        }
+        let mut group = Group {
+            members: Members::NONE,
+            _joined: port.join(gid)?,
+        };
+        group.members.add(qpn)?;
+        let node = RBTreeNode::new(gid, group, GFP_KERNEL_ACCOUNT)?;
+        holds(self.count.take(1));
         self.groups.lock().insert(node);
         Ok(())
     }

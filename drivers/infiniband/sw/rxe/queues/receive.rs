@@ -5,7 +5,6 @@
 use super::ring::{Depth, Entries, Ring};
 use crate::abi::{self, receive};
 use crate::context::{Context, MapInfo};
-use crate::limits::DeviceLimits;
 use crate::memory::PdId;
 use kernel::prelude::*;
 use kernel::sync::{new_spinlock_irq, Arc, SpinLockIrq};
@@ -13,10 +12,10 @@ use rdma::verbs::srq::{Attributes, Events};
 use rdma::verbs::wr::Sge;
 use rxe_common::event;
 use rxe_common::marks::Site;
+use rxe_common::profile::MOST_SGES;
 
 /// The length of the longest entry that any receive ring can have.
-const LONGEST_ENTRY: usize =
-    receive::offset::DATA + DeviceLimits::HIGHEST.sges as usize * abi::sge::SGE_LEN;
+const LONGEST_ENTRY: usize = receive::offset::DATA + MOST_SGES as usize * abi::sge::SGE_LEN;
 
 struct State {
     ring: Ring,

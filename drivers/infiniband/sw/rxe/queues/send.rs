@@ -10,19 +10,36 @@ use super::Ring;
 use crate::abi::completion::Completion;
 use crate::abi::send::{self, offset, Data, Limits, Operand, SendWqe};
 use crate::abi::sge::SGE_LEN;
-use crate::limits::DeviceLimits;
 use kernel::prelude::*;
 use kernel::sync::Arc;
 use roce::invariant::{Exact, OrWarn};
-use roce::{Fault, Qpn, Reason, Request, SendSlot, Status};
+use roce::{Fault, Qpn, Reason, Request, SendSlot, Status, WrOpcode};
 use rxe_common::event;
+use rxe_common::profile::{Excess, Operation, RequestLimits, MOST_INLINE_BYTES, MOST_SGES};
 
 /// The length of the longest entry that any send ring can have.
-pub(crate) const LONGEST_ENTRY: usize = offset::DATA + DeviceLimits::HIGHEST.inline_bytes as usize;
+const LONGEST_ENTRY: usize = offset::DATA + MOST_INLINE_BYTES as usize;
 // The longest scatter list fits where the longest inline data does.
-static_assert!(
-    DeviceLimits::HIGHEST.sges as usize <= DeviceLimits::HIGHEST.inline_bytes as usize / SGE_LEN
-);
+static_assert!(MOST_SGES as usize <= MOST_INLINE_BYTES as usize / SGE_LEN);
+/// The entries of most rings are no longer than this.
+const USUAL_ENTRY: usize = offset::DATA + 256;
+
+/// Gives `work` zeroed room on the stack for an entry of `len` bytes.
+///
+/// Clearing room for the longest entry would be a good part of a small request's cost.
+#[inline]
+pub(crate) fn with_entry<R>(len: usize, work: impl FnOnce(&mut [u8]) -> R) -> R {
+    let mut usual;
+    let mut longest;
+    let room: &mut [u8] = if len <= USUAL_ENTRY {
+        usual = [0; USUAL_ENTRY];
+        &mut usual
+    } else {
+        longest = [0; LONGEST_ENTRY];
+        &mut longest
+    };
+    work(room.get_mut(..len).or_warn().unwrap_or_default())
+}
 
 /// A process's queue starts with this many slots, and gets more as it posts more requests at once.
 const FIRST_SLOTS: u32 = 4;
@@ -44,6 +61,10 @@ pub(crate) struct SendQueue {
     pub(crate) signal_all: bool,
     /// An unsignaled request keeps its place in the ring until a later one has a completion.
     pub(crate) keeps_unsignaled: bool,
+    /// There are none unless the device stands in for an adapter.
+    pub(crate) adapter_limits: Option<RequestLimits>,
+    /// How the latest request that those have refused was beyond them.
+    pub(crate) excess: Option<Excess>,
     /// The ring's index for request 0.
     base: u32,
     /// The index of the request that completes next.
@@ -74,6 +95,8 @@ impl SendQueue {
             limits,
             signal_all,
             keeps_unsignaled: false,
+            adapter_limits: None,
+            excess: None,
             base: 0,
             oldest: 0,
             slots: SendSlots::new(slots, &limits)?,
@@ -191,10 +214,13 @@ impl SendQueue {
     /// that.
     #[inline]
     pub(crate) fn fetch(&mut self, index: u32) -> Result<Request, Fault> {
-        let mut buffer = [0; LONGEST_ENTRY];
-        let Some(copy) = buffer.get_mut(..self.limits.entry_len()).or_warn() else {
-            return Err(Fault::new(Reason::Malformed, index));
-        };
+        with_entry(self.limits.entry_len(), |copy| {
+            self.fetch_through(index, copy)
+        })
+    }
+
+    #[inline]
+    fn fetch_through(&mut self, index: u32, copy: &mut [u8]) -> Result<Request, Fault> {
         self.ring.read(self.position(index), copy);
         let (mut wqe, data) = match SendWqe::decode(copy, &self.limits) {
             Ok(decoded) => decoded,
@@ -205,8 +231,40 @@ impl SendQueue {
         };
         wqe.signaled |= self.signal_all;
         self.slots.store(index, &wqe, data);
+        if let Some(limits) = self.adapter_limits {
+            self.check_against(limits, &wqe.request, data)?;
+        }
         wqe.request.ack_optional = !wqe.signaled && self.can_wait_for_ack(index);
         Ok(wqe.request)
+    }
+
+    /// Fails a request that an adapter with `limits` could not carry out.
+    #[inline(never)]
+    fn check_against(
+        &mut self,
+        limits: RequestLimits,
+        request: &Request,
+        data: Data<'_>,
+    ) -> Result<(), Fault> {
+        let operation = match request.opcode {
+            WrOpcode::Read => Operation::Read,
+            WrOpcode::Atomic(_) => Operation::Atomic,
+            WrOpcode::AtomicWrite(_) | WrOpcode::Flush(_) => Operation::MemoryPlacement,
+            _ => Operation::Other,
+        };
+        let sges = match data {
+            Data::Sges(sges) => sges.count() as u32,
+            Data::Inline(_) => 0,
+        };
+        if let Err(excess) = limits.check_post(operation, sges) {
+            self.excess = Some(excess);
+            return Err(Fault::new(Reason::Opcode, request.opcode.number()));
+        }
+        if let Err(excess) = limits.check_length(request.len) {
+            self.excess = Some(excess);
+            return Err(Fault::new(Reason::Length, request.len));
+        }
+        Ok(())
     }
 
     /// Ends the oldest request of QP `qp` with `status`, and frees its slot.
@@ -234,6 +292,7 @@ impl SendQueue {
     pub(crate) fn discard(&mut self) {
         self.base = self.ring.producer();
         self.oldest = 0;
+        self.excess = None;
         self.ring.set_consumer(self.base);
     }
 

@@ -70,11 +70,12 @@ impl ah::Operations<Rxe> for Ah {
         flags: Flags,
     ) -> Result<Arc<Self>> {
         let rxe = &pd.rxe;
-        rxe.finder.admit(match user {
+        let call = match user {
             Some(_) => Call::of_process(Verb::CreateAh),
             None => call_of_kernel(Verb::CreateAh),
-        })?;
-        rxe.device.objects.ahs.admit(|| {
+        };
+        rxe.finder.admit(call)?;
+        rxe.count(call, &rxe.device.objects.ahs, || {
             // Zero tells the library that the kernel has no numbers.
             let number = rxe.handles.reserve_next(1..=u32::MAX, flags)?;
             let built = Self::build(pd, number, address, user, flags);
@@ -102,6 +103,6 @@ impl ah::Operations<Rxe> for Ah {
             rxe.finder.destroying(Object::AddressHandle { number });
         }
         rxe.handles.remove(self.number);
-        rxe.device.objects.ahs.give_back(1);
+        rxe.device.objects.ahs.remove();
     }
 }

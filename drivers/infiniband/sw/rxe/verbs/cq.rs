@@ -11,6 +11,7 @@ use kernel::sync::Arc;
 use rdma::verbs::cq::{self, Handlers, Notify};
 use rdma::verbs::UserData;
 use rxe_common::injection::Verb;
+use rxe_common::profile::Profile;
 use rxe_common::strict::{Check, Setting};
 
 pub(crate) struct Cq {
@@ -20,11 +21,18 @@ pub(crate) struct Cq {
     pub(super) queue: Arc<queues::Cq>,
 }
 
-fn check_size(rxe: &Rxe, entries: u32) -> Result {
-    if entries == 0 || entries > rxe.device.limits.cq_entries {
+fn admit(rxe: &Rxe, call: Call, entries: u32) -> Result {
+    rxe.finder.admit(call)?;
+    if entries == 0 {
         return Err(EINVAL);
     }
-    Ok(())
+    // The core's CQ for management datagrams has a fixed size, whatever the device advertises.
+    let profile = if call.is_user {
+        &rxe.device.profile
+    } else {
+        &Profile::OWN
+    };
+    rxe.enforce(call, profile.check_cq(entries))
 }
 
 /// Makes a ring, and tells the process where to map it.
@@ -47,10 +55,9 @@ impl cq::Operations<Rxe> for Cq {
         handlers: Handlers,
         user: Option<UserData<'_, Rxe>>,
     ) -> Result<cq::Created<Self>> {
-        rxe.finder
-            .admit(Call::new(Verb::CreateCq, user.is_some()))?;
-        check_size(rxe, entries)?;
-        rxe.device.objects.cqs.admit(|| {
+        let call = Call::new(Verb::CreateCq, user.is_some());
+        admit(rxe, call, entries)?;
+        rxe.count(call, &rxe.device.objects.cqs, || {
             let setting = rxe.finder.setting();
             let is_exact = setting.has(Check::ExactSizes);
             let ring = match &user {
@@ -86,8 +93,7 @@ impl cq::Operations<Rxe> for Cq {
     }
 
     fn resize(&self, entries: u32, user: UserData<'_, Rxe>) -> Result<u32> {
-        self.rxe.finder.admit(Call::of_process(Verb::ResizeCq))?;
-        check_size(&self.rxe, entries)?;
+        admit(&self.rxe, Call::of_process(Verb::ResizeCq), entries)?;
         let ring = user_ring(entries, self.is_exact, &user)?;
         let size = ring.depth;
         self.queue.resize(ring, entries)?;
@@ -100,6 +106,6 @@ impl cq::Operations<Rxe> for Cq {
     }
 
     fn destroy(&self) {
-        self.rxe.device.objects.cqs.give_back(1);
+        self.rxe.device.objects.cqs.remove();
     }
 }

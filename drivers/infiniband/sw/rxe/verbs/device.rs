@@ -8,7 +8,6 @@ mod performance;
 use super::{ah, cq, mr, pd, qp, srq};
 use crate::device::{Device, DeviceSetup, Workqueues, PORT};
 use crate::finder::{DeviceFinder, Finder};
-use crate::limits::DeviceLimits;
 use crate::link::AddressHandle;
 use crate::memory::MkeyTable;
 use crate::net::Network;
@@ -59,8 +58,7 @@ impl Rxe {
             workqueues: shared.workqueues.clone(),
             listeners: shared.listeners.clone(),
             has_loopback: shared.has_loopback,
-            limits: DeviceLimits::HIGHEST,
-            transport: roce::Config::DEFAULT,
+            profile: shared.finder.profile_for(new.name),
             numbers: Numbers::new(mac, shared.has_repeatable_keys),
         };
         let device = Device::new(new.handle(), setup)?;
@@ -92,6 +90,14 @@ impl Rxe {
         Ok(page.write_fmt(fmt!("{name}\n"))?)
     }
 
+    /// It is empty unless the device stands in for an adapter.
+    fn show_profile(&self, page: &mut dyn Write) -> Result {
+        if self.device.profile.is_adapter() {
+            writeln!(page, "{}", self.device.profile)?;
+        }
+        Ok(())
+    }
+
     fn show_strict(&self, page: &mut dyn Write) -> Result {
         Ok(self.finder.show_setting(page)?)
     }
@@ -108,6 +114,7 @@ impl Driver for Rxe {
     const DESCRIPTION: &'static CStr = c"rxe";
     const ATTRIBUTES: &'static [Attribute<Self>] = &[
         Attribute::read_only(c"parent", Self::show_parent),
+        Attribute::read_only(c"profile", Self::show_profile),
         Attribute::admin_read_write(c"strict", Self::show_strict, Self::store_strict),
     ];
 
@@ -150,11 +157,15 @@ impl Provider for Rxe {
     type Counters = counters::Set;
 
     fn query_device(&self) -> Capabilities {
-        attributes::describe(&self.device.limits)
+        attributes::describe(&self.device.profile)
     }
 
     fn query_port(&self, _port: u32, netdev: &NetDevice, attributes: &mut PortAttributes) {
         self.describe_port(netdev, attributes);
+    }
+
+    fn has_roce_v1(&self, _port: u32) -> bool {
+        self.device.profile.roce_v1
     }
 
     fn is_port_down(&self, _port: u32) -> bool {

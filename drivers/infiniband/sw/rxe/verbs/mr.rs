@@ -12,6 +12,7 @@ use rdma::verbs::mr::{self, Advice, Backing, Changes, Prefetch};
 use rdma::verbs::{mw, wr::Sge};
 use roce::invariant::OrWarn;
 use rxe_common::injection::Verb;
+use rxe_common::profile::Feature;
 use rxe_common::strict::Check;
 
 pub(crate) struct Region {
@@ -45,7 +46,10 @@ impl mr::Operations<Rxe> for Region {
             _ => Call::of_kernel(Verb::RegMr),
         };
         rxe.finder.admit(call)?;
-        rxe.device.objects.regions.admit(|| {
+        if call.is_user && call.len == 0 {
+            rxe.enforce(call, rxe.device.profile.require(Feature::EmptyRegions))?;
+        }
+        rxe.count(call, &rxe.device.objects.regions, || {
             let NewKey { mkey: key, rkey } = Mkey::new_region(&pd.memory, memory, rights)?;
             if call.is_user && rxe.finder.setting().has(Check::KeySwapped) {
                 key.split_keys();
@@ -81,7 +85,7 @@ impl mr::Operations<Rxe> for Region {
             self.rxe.finder.destroying(Object::Region { lkey });
         }
         self.key.remove()?;
-        self.rxe.device.objects.regions.give_back(1);
+        self.rxe.device.objects.regions.remove();
         Ok(())
     }
 }
@@ -90,8 +94,10 @@ impl mr::Operations<Rxe> for Region {
 impl mw::Operations<Rxe> for Window {
     fn create(pd: &Arc<Pd>, kind: mw::Kind) -> Result<mw::Created<Self>> {
         let rxe = &pd.rxe;
-        rxe.finder.admit(Call::of_process(Verb::AllocMw))?;
-        rxe.device.objects.windows.admit(|| {
+        let call = Call::of_process(Verb::AllocMw);
+        rxe.finder.admit(call)?;
+        rxe.enforce(call, rxe.device.profile.require(Feature::Windows))?;
+        rxe.count(call, &rxe.device.objects.windows, || {
             let NewKey { mkey: key, rkey } = Mkey::new_window(&pd.memory, kind)?;
             let window = Self {
                 rxe: rxe.clone(),
@@ -107,6 +113,6 @@ impl mw::Operations<Rxe> for Window {
     fn destroy(&self) {
         // Only a region can be busy.
         let _ = self.key.remove().or_warn();
-        self.rxe.device.objects.windows.give_back(1);
+        self.rxe.device.objects.windows.remove();
     }
 }

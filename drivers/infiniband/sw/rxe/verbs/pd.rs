@@ -19,16 +19,18 @@ pub(crate) struct Pd {
 impl pd::Operations<Rxe> for Pd {
     fn create(rxe: &Arc<Rxe>, consumer: pd::Consumer) -> Result<Arc<Self>> {
         let is_user = consumer == pd::Consumer::Process;
-        rxe.finder.admit(Call::new(Verb::AllocPd, is_user))?;
+        let call = Call::new(Verb::AllocPd, is_user);
+        rxe.finder.admit(call)?;
         let pd = Self {
             rxe: rxe.clone(),
             memory: memory::Pd::new(rxe.keys.clone()),
         };
-        let pds = &rxe.device.objects.pds;
-        pds.admit(|| Ok(Arc::new(pd, GFP_KERNEL_ACCOUNT)?))
+        rxe.count(call, &rxe.device.objects.pds, || {
+            Ok(Arc::new(pd, GFP_KERNEL_ACCOUNT)?)
+        })
     }
 
     fn destroy(&self) {
-        self.rxe.device.objects.pds.give_back(1);
+        self.rxe.device.objects.pds.remove();
     }
 }

@@ -5,6 +5,7 @@
 mod create;
 mod modify;
 mod post;
+mod refusal;
 mod report;
 
 use super::Rxe;
@@ -28,6 +29,7 @@ use roce::invariant::OrWarn;
 use roce::{Nanos, State};
 use rxe_common::event;
 use rxe_common::injection::Verb;
+use rxe_common::profile::Feature;
 
 const LONGEST_ACK_WAIT: Nanos = 1_000_000_000;
 const ACK_WAIT_STEP: Delta = Delta::from_micros(50);
@@ -127,7 +129,7 @@ impl qp::Operations<Rxe> for Qp {
     fn create(init: Init<'_, Rxe>) -> Result<qp::Created<Self>> {
         let call = Call::new(Verb::CreateQp, init.user.is_some());
         init.pd.rxe.finder.admit(call)?;
-        create::create(init)
+        create::create(call, init)
     }
 
     fn number(&self) -> u32 {
@@ -220,7 +222,10 @@ impl qp::Operations<Rxe> for Qp {
     }
 
     fn attach(self: &Arc<Self>, gid: Ipv6Addr) -> Result {
-        self.rxe.finder.admit(self.call(Verb::AttachMcast))?;
+        let call = self.call(Verb::AttachMcast);
+        self.rxe.finder.admit(call)?;
+        let has_multicast = self.rxe.device.profile.require(Feature::Multicast);
+        self.rxe.enforce(call, has_multicast)?;
         let port = self.rxe.device.port()?;
         self.rxe
             .scheduler
@@ -238,6 +243,6 @@ impl qp::Operations<Rxe> for Qp {
     fn destroy(self: &Arc<Self>) {
         self.task.stop();
         self.task.scheduler.tasks.remove(self.task.number.get());
-        self.task.device().objects.qps.give_back(1);
+        self.task.device().objects.qps.remove();
     }
 }

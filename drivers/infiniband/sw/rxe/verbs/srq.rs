@@ -13,6 +13,7 @@ use kernel::uaccess::UserSlice;
 use rdma::verbs::srq::{self, Attributes, Events};
 use rdma::verbs::{wr::Sge, UserData};
 use rxe_common::injection::Verb;
+use rxe_common::profile::Feature;
 use rxe_common::strict::Check;
 
 pub(crate) struct Srq {
@@ -32,16 +33,16 @@ struct Created {
     reserved: u32,
 }
 
-fn check_size(rxe: &Rxe, entries: u32, sges: u32) -> Result {
+fn check_size(rxe: &Rxe, call: Call, entries: u32, sges: u32) -> Result {
+    rxe.enforce(call, rxe.device.profile.check_srq(entries, sges))?;
     if entries == 0 {
         return Err(EINVAL);
     }
-    rxe.device.limits.check_queue(entries, sges)
+    Ok(())
 }
 
 impl Srq {
     fn resize(&self, entries: u32, user: Option<UserData<'_, Rxe>>) -> Result {
-        check_size(&self.rxe, entries, self.queue.max_sge)?;
         let context = user.as_ref().map(UserData::context);
         let depth = Depth {
             entries,
@@ -69,10 +70,10 @@ impl srq::Operations<Rxe> for Srq {
         user: Option<UserData<'_, Rxe>>,
     ) -> Result<Arc<Self>> {
         let rxe = &pd.rxe;
-        rxe.finder
-            .admit(Call::new(Verb::CreateSrq, user.is_some()))?;
-        check_size(rxe, size.max_wr, size.max_sge)?;
-        rxe.device.objects.srqs.admit(|| {
+        let call = Call::new(Verb::CreateSrq, user.is_some());
+        rxe.finder.admit(call)?;
+        check_size(rxe, call, size.max_wr, size.max_sge)?;
+        rxe.count(call, &rxe.device.objects.srqs, || {
             let setting = rxe.finder.setting();
             let depth = Depth {
                 entries: size.max_wr,
@@ -112,6 +113,9 @@ impl srq::Operations<Rxe> for Srq {
             return Err(EINVAL);
         }
         if let Some(entries) = entries {
+            let rxe = &self.rxe;
+            rxe.enforce(call, rxe.device.profile.require(Feature::SrqResize))?;
+            check_size(rxe, call, entries, self.queue.max_sge)?;
             self.resize(entries, user)?;
         }
         if let Some(limit) = limit {
@@ -129,6 +133,6 @@ impl srq::Operations<Rxe> for Srq {
     }
 
     fn destroy(&self) {
-        self.rxe.device.objects.srqs.give_back(1);
+        self.rxe.device.objects.srqs.remove();
     }
 }

@@ -2,7 +2,7 @@
 
 //! A packet socket, which sees the frames that arrive in one network namespace.
 
-use crate::hosts::{BRIDGE, LO, ROCE_PORT};
+use crate::hosts::{bridge_of, LO, ROCE_PORT};
 use anyhow::Result;
 use nix::errno::Errno;
 use nix::libc::{self, sock_filter, sock_fprog, tpacket_stats};
@@ -65,14 +65,13 @@ pub struct Tap {
 }
 
 impl Tap {
-    /// Takes all that enters by a port. The bridge itself gets a second copy of a broadcast.
-    pub fn on_switch(buffer_bytes: usize) -> Result<Self> {
-        let mut filter = vec![
-            load(BPF_W, NETDEV_INDEX),
-            skip_unless(if_nametoindex(BRIDGE)?, 1),
-            keep(0),
-            keep(SNAP_LENGTH),
-        ];
+    /// Takes all that enters by a port. A bridge itself gets a second copy of a broadcast.
+    pub fn on_switch(rails: u8, buffer_bytes: usize) -> Result<Self> {
+        let mut filter = vec![load(BPF_W, NETDEV_INDEX)];
+        for rail in 0..rails {
+            filter.extend([skip_unless(if_nametoindex(&*bridge_of(rail))?, 1), keep(0)]);
+        }
+        filter.push(keep(SNAP_LENGTH));
         Self::open(&mut filter, buffer_bytes)
     }
 

@@ -6,24 +6,17 @@
 //! driver. That write fails if a rule fails the call.
 
 use super::{InjectionWorker, Targets};
+use crate::finder::text_file::{self, refuse};
 use crate::finder::Call;
-use core::fmt::{self, Arguments, Formatter};
+use core::fmt::{self, Formatter};
 use kernel::prelude::*;
 use kernel::{debugfs, sync::Arc, uaccess::UserSliceReader};
-use rdma::debugfs::File;
 use rxe_common::injection::{Rule, Verb, MAX_RULES};
 
-/// The longest write, in bytes.
-const MAX_INPUT: usize = 16 << 10;
-
-pub(crate) type RuleFile = File<Rules>;
+const FILE: &str = "fault";
 
 /// What lies behind the file.
-pub(crate) struct Rules(Arc<Targets>);
-
-pub(crate) fn create_rule_file(targets: Arc<Targets>) -> Result<RuleFile> {
-    File::new::<crate::LocalModule>(c"rdma_rxe", c"faults", Rules(targets))
-}
+pub(crate) struct Rules(pub(crate) Arc<Targets>);
 
 /// What a line asks for.
 enum Line<'a> {
@@ -36,12 +29,6 @@ enum Line<'a> {
         device: &'a Arc<InjectionWorker>,
         verb: Verb,
     },
-}
-
-/// Logs `why`, and returns `error`.
-fn refuse(error: Error, why: Arguments<'_>) -> Error {
-    pr_warn!("fault: refused: {why}\n");
-    error
 }
 
 /// The device called `name`, or else one whose name differs from it only in case.
@@ -69,11 +56,12 @@ fn parse<'a>(line: &str, devices: &'a [Arc<InjectionWorker>]) -> Result<Line<'a>
         let verb = verb.ok_or(ENXIO)?;
         return Ok(Line::Call { device, verb });
     }
-    let rule = Rule::parse(line).map_err(|why| refuse(EINVAL, format_args!("{why}")))?;
+    let rule = Rule::parse(line).map_err(|why| refuse(FILE, EINVAL, format_args!("{why}")))?;
     let name = rule.host;
     match find(devices, name.as_str().as_bytes()) {
         Some(device) => Ok(Line::Add { device, rule }),
         None => Err(refuse(
+            FILE,
             EINVAL,
             format_args!("'{name}' is not a device of this driver; `rdma link` lists them"),
         )),
@@ -91,6 +79,7 @@ fn carry_out(line: Line<'_>, devices: &[Arc<InjectionWorker>]) -> Result {
         }
         Line::Add { device, rule } => match device.add(rule) {
             Err(ENOSPC) => Err(refuse(
+                FILE,
                 ENOSPC,
                 format_args!("a device holds at most {MAX_RULES} rules; write 'clear'"),
             )),
@@ -108,26 +97,17 @@ fn lines(text: &str) -> impl Iterator<Item = &str> {
 
 impl debugfs::Reader for Rules {
     fn read_from_slice(&self, reader: &mut UserSliceReader) -> Result {
-        if reader.len() > MAX_INPUT {
-            return Err(refuse(
-                E2BIG,
-                format_args!("a write may have {MAX_INPUT} bytes at most"),
-            ));
-        }
-        let mut bytes = KVVec::zeroed(reader.len(), GFP_KERNEL)?;
-        reader.read_slice(&mut bytes)?;
-        let Ok(text) = core::str::from_utf8(&bytes) else {
-            return Err(refuse(EINVAL, format_args!("it is not UTF-8 text")));
-        };
-        let devices = self.0.all()?;
-        // If one line is bad, none is taken.
-        for line in lines(text) {
-            parse(line, &devices)?;
-        }
-        for line in lines(text) {
-            carry_out(parse(line, &devices)?, &devices)?;
-        }
-        Ok(())
+        text_file::take(FILE, reader, |text| {
+            let devices = self.0.all()?;
+            // If one line is bad, none is taken.
+            for line in lines(text) {
+                parse(line, &devices)?;
+            }
+            for line in lines(text) {
+                carry_out(parse(line, &devices)?, &devices)?;
+            }
+            Ok(())
+        })
     }
 }
 

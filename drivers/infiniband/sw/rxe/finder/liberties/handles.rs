@@ -37,6 +37,11 @@ impl KeptHandles {
         }
     }
 
+    /// The handle that is kept for request `index`.
+    pub(crate) fn of(&mut self, index: u32) -> Option<&AddressHandle> {
+        self.place(index)?.as_deref()
+    }
+
     /// Lets go of the handle of request `index`, and returns it.
     pub(crate) fn take(&mut self, index: u32) -> Option<Arc<AddressHandle>> {
         self.place(index)?.take()

@@ -4,15 +4,16 @@
 
 use super::Rxe;
 use crate::device::port_mtu;
-use crate::limits::{DeviceLimits, GIDS, MULTICAST_MEMBERS};
+use crate::limits::{FAST_REGION_PAGES, MULTICAST_MEMBERS};
 use core::num::{NonZeroU32, NonZeroU64};
 use kernel::page::PAGE_SIZE;
 use kernel::sync::atomic::Relaxed;
 use rdma::net::NetDevice;
-use rdma::verbs::limits::{Capabilities, Feature, Limits, Odp, OdpCapabilities};
+use rdma::verbs::limits::{Atomics, Capabilities, Feature, Features, Limits, Odp, OdpCapabilities};
 use rdma::verbs::provider::PortAttributes;
 use rdma::verbs::qp;
 use roce::invariant::{Exact, OrWarn};
+use rxe_common::profile::Profile;
 
 /// The netdev's hardware address, or a random one if it has none.
 pub(super) fn mac(netdev: &NetDevice) -> [u8; 6] {
@@ -33,57 +34,93 @@ fn nonzero(limit: u32) -> NonZeroU32 {
     NonZeroU32::new(limit).or_warn().unwrap_or(NonZeroU32::MIN)
 }
 
-fn describe_limits(limits: &DeviceLimits) -> Limits {
+fn describe_limits(profile: &Profile) -> Limits {
+    let members = if profile.max_mcast_grp > 0 {
+        MULTICAST_MEMBERS as u32
+    } else {
+        0
+    };
     Limits {
-        max_pd: limits.objects,
-        max_ah: limits.objects,
-        max_cq: limits.objects,
-        max_srq: limits.objects,
-        max_qp: limits.objects,
-        max_mr: limits.objects,
-        max_mw: limits.objects,
-        max_cqe: nonzero(limits.cq_entries),
-        max_qp_wr: nonzero(limits.queue_depth),
-        max_srq_wr: nonzero(limits.queue_depth),
-        max_send_sge: nonzero(limits.sges),
-        max_sge_rd: nonzero(limits.sges),
-        max_recv_sge: nonzero(limits.sges),
-        max_srq_sge: nonzero(limits.sges),
-        max_fast_reg_page_list_len: nonzero(limits.fast_region_pages),
-        max_qp_rd_atom: limits.reads.into(),
-        max_qp_init_rd_atom: limits.reads.into(),
-        max_res_rd_atom: limits.objects.times(limits.reads.into()),
-        max_mcast_grp: limits.multicast_groups,
-        max_mcast_qp_attach: MULTICAST_MEMBERS as u32,
-        max_total_mcast_qp_attach: limits.multicast_groups.times(MULTICAST_MEMBERS as u32),
+        max_pd: profile.max_pd,
+        max_ah: profile.max_ah,
+        max_cq: profile.max_cq,
+        max_srq: profile.max_srq,
+        max_qp: profile.max_qp,
+        max_mr: profile.max_mr,
+        max_mw: profile.max_mw,
+        max_cqe: nonzero(profile.max_cqe),
+        max_qp_wr: nonzero(profile.max_qp_wr),
+        max_srq_wr: nonzero(profile.max_srq_wr),
+        max_send_sge: nonzero(profile.max_sge),
+        max_sge_rd: nonzero(profile.max_sge_rd),
+        max_recv_sge: nonzero(profile.max_recv_sge),
+        max_srq_sge: nonzero(profile.max_srq_sge),
+        max_fast_reg_page_list_len: nonzero(FAST_REGION_PAGES),
+        max_qp_rd_atom: profile.max_qp_rd_atom,
+        max_qp_init_rd_atom: profile.max_qp_init_rd_atom,
+        max_res_rd_atom: profile.max_qp.times(profile.max_qp_rd_atom),
+        max_mcast_grp: profile.max_mcast_grp,
+        max_mcast_qp_attach: members,
+        max_total_mcast_qp_attach: profile.max_mcast_grp.times(members),
     }
 }
 
-pub(super) fn describe(limits: &DeviceLimits) -> Capabilities {
-    // Each power of two from the kernel's page size to 2 GiB.
-    let page_sizes = u64::from(u32::MAX) & !(PAGE_SIZE as u64).wrapping_sub(1);
+fn describe_features(profile: &Profile) -> Features {
     let counters = Feature::BadPkeyCounter | Feature::BadQkeyCounter;
     let port = Feature::AvPortEnforce | Feature::PortActiveEvent | Feature::SystemImageGuid;
-    let memory = Feature::FastRegistration | Feature::Window | Feature::WindowType2b;
-    let flush = Feature::FlushGlobal | Feature::FlushPersistent | Feature::AtomicWrite;
+    let mut features = counters | port | Feature::RnrNak | Feature::FastRegistration;
+    if profile.max_mw > 0 {
+        features |= Feature::Window | Feature::WindowType2b;
+    }
+    if profile.memory_placement {
+        features |= Feature::FlushGlobal | Feature::FlushPersistent | Feature::AtomicWrite;
+    }
+    if profile.max_srq > 0 && profile.srq_resize {
+        features |= Feature::SrqResize;
+    }
+    features
+}
+
+fn describe_odp(profile: &Profile) -> OdpCapabilities {
     let ud = Odp::Send | Odp::Receive | Odp::SrqReceive;
-    let rc = ud | Odp::Write | Odp::Read | Odp::Atomic | Odp::Flush | Odp::AtomicWrite;
+    let mut rc = ud | Odp::Write | Odp::Read;
+    if profile.atomics {
+        rc |= Odp::Atomic;
+    }
+    if profile.memory_placement {
+        rc |= Odp::Flush | Odp::AtomicWrite;
+    }
+    OdpCapabilities {
+        rc,
+        uc: ud | Odp::Write,
+        ud,
+    }
+}
+
+pub(super) fn describe(profile: &Profile) -> Capabilities {
+    // Each power of two from the kernel's page size to 2 GiB.
+    let page_sizes = u64::from(u32::MAX) & !(PAGE_SIZE as u64).wrapping_sub(1);
+    let atomics = if !profile.atomics {
+        Atomics::None
+    } else if profile.global_atomics {
+        // They are the CPU's own instructions, so this is as true as the other.
+        Atomics::Global
+    } else {
+        Atomics::Device
+    };
     Capabilities {
         fw_ver: crate::VERSION_NUMBER,
-        vendor_id: 0xff_ffff,
+        vendor_id: profile.vendor_id,
+        vendor_part_id: profile.vendor_part_id,
         max_mr_size: u64::MAX,
         page_size_cap: NonZeroU64::new(page_sizes)
             .or_warn()
             .unwrap_or(NonZeroU64::MAX),
         local_ca_ack_delay: 15,
-        limits: describe_limits(limits),
-        features: counters | port | memory | flush | Feature::RnrNak | Feature::SrqResize,
-        has_atomics: true,
-        odp: Some(OdpCapabilities {
-            rc,
-            uc: ud | Odp::Write,
-            ud,
-        }),
+        limits: describe_limits(profile),
+        features: describe_features(profile),
+        atomics,
+        odp: profile.odp.then(|| describe_odp(profile)),
     }
 }
 
@@ -92,8 +129,8 @@ impl Rxe {
         port.max_mtu = *qp::Attributes::MTUS.end();
         // `IB_MTU_256` is 1.
         port.active_mtu = (port_mtu(netdev.mtu()) >> 7).ilog2();
-        port.gid_tbl_len = GIDS;
-        port.max_msg_sz = roce::MAX_MESSAGE;
+        port.gid_tbl_len = self.device.profile.gid_tbl_len as i32;
+        port.max_msg_sz = self.device.profile.max_msg_sz;
         port.port_cap_flags = self.port_capabilities.load(Relaxed);
         let saturate = |count: u64| u32::try_from(count).unwrap_or(u32::MAX);
         let counters = &self.device.counters;

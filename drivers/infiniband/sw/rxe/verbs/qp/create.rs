@@ -7,7 +7,7 @@ use crate::abi::send::Limits;
 use crate::abi::sge::SGE_LEN;
 use crate::context::MapInfo;
 use crate::engine::{Engine, PendingEvents};
-use crate::finder::NewQp;
+use crate::finder::{Call, NewQp};
 use crate::link::QpLink;
 use crate::memory::QpMemory;
 use crate::queues::{CqProducer, Depth, QpQueues, ReceiveQueue, Ring, SendQueue};
@@ -20,15 +20,50 @@ use rdma::verbs::qp::{Created, Init, Kind};
 use rdma::verbs::UserData;
 use roce::invariant::Exact;
 use roce::{QpType, Qpn};
+use rxe_common::event::Transport;
+use rxe_common::profile::{Excess, Profile, QpSize};
 use rxe_common::strict::{Check, Setting};
 
-fn send_limits(init: &Init<'_, Rxe>, strict: Setting) -> Result<Limits> {
-    let asked = &init.capacity;
-    let highest = &init.pd.rxe.device.limits;
-    highest.check_queue(asked.max_send_wr, asked.max_send_sge)?;
-    if asked.max_inline_data > highest.inline_bytes {
-        return Err(EINVAL);
+fn transport(kind: Kind) -> Transport {
+    match kind {
+        Kind::Rc => Transport::Rc,
+        Kind::Uc => Transport::Uc,
+        Kind::Ud => Transport::Ud,
+        Kind::Gsi => Transport::Gsi,
     }
+}
+
+/// The core's QP for management datagrams has a fixed size, whatever the device advertises.
+fn profile<'a>(init: &'a Init<'_, Rxe>) -> &'a Profile {
+    match init.kind {
+        Kind::Gsi => &Profile::OWN,
+        _ => &init.pd.rxe.device.profile,
+    }
+}
+
+fn check_size(init: &Init<'_, Rxe>) -> Result<(), Excess> {
+    let asked = &init.capacity;
+    let mut size = QpSize {
+        max_send_wr: asked.max_send_wr,
+        max_recv_wr: asked.max_recv_wr,
+        max_send_sge: asked.max_send_sge,
+        max_recv_sge: asked.max_recv_sge,
+        max_inline_data: asked.max_inline_data,
+    };
+    if init.srq.is_some() {
+        size.max_recv_wr = 0;
+        size.max_recv_sge = 0;
+    }
+    profile(init).check_qp(transport(init.kind), &size)?;
+    // An adapter lays out the queues of kernel consumers in another way.
+    if init.user.is_some() {
+        profile(init).check_budget(transport(init.kind), &size)?;
+    }
+    Ok(())
+}
+
+fn send_limits(init: &Init<'_, Rxe>, strict: Setting) -> Limits {
+    let asked = &init.capacity;
     let mut limits = Limits {
         max_sge: asked.max_send_sge,
         max_inline: asked.max_inline_data,
@@ -37,19 +72,21 @@ fn send_limits(init: &Init<'_, Rxe>, strict: Setting) -> Result<Limits> {
     };
     if !strict.has(Check::ExactSizes) {
         // Scatter entries and inline data share one area, so room for either is room for both.
-        limits.max_sge = limits
+        let entries = limits
             .max_sge
             .max(limits.max_inline.div_ceil(SGE_LEN as u32));
-        limits.max_inline = limits.max_sge.times(SGE_LEN as u32);
+        let most_inline = profile(init).inline_bytes(transport(init.kind));
+        limits.max_sge = entries.min(profile(init).max_sge);
+        limits.max_inline = entries.times(SGE_LEN as u32).min(most_inline);
     } else if limits.max_inline > 0 {
         // Inline data is given as a list too.
         limits.max_sge = limits.max_sge.max(1);
     }
-    Ok(limits)
+    limits
 }
 
 fn send_queue(init: &Init<'_, Rxe>, strict: Setting) -> Result<SendQueue> {
-    let limits = send_limits(init, strict)?;
+    let limits = send_limits(init, strict);
     let asked = init.capacity.max_send_wr;
     let is_exact = strict.has(Check::ExactSizes);
     // rdma-core cannot be made to refuse a request until a poll. So one too many must be seen.
@@ -65,6 +102,7 @@ fn send_queue(init: &Init<'_, Rxe>, strict: Setting) -> Result<SendQueue> {
     let ring = Arc::new(ring, GFP_KERNEL_ACCOUNT)?;
     let mut sends = SendQueue::new(ring, limits, asked, init.signal_all)?;
     sends.keeps_unsignaled = strict.has(Check::SendQueueOverflow);
+    sends.adapter_limits = profile(init).request_limits();
     Ok(sends)
 }
 
@@ -73,8 +111,6 @@ fn receive_queue(init: &Init<'_, Rxe>, strict: Setting) -> Result<Arc<ReceiveQue
         return Ok(shared.queue.clone());
     }
     let asked = &init.capacity;
-    let highest = &init.pd.rxe.device.limits;
-    highest.check_queue(asked.max_recv_wr, asked.max_recv_sge)?;
     let depth = Depth {
         entries: asked.max_recv_wr,
         is_exact: strict.has(Check::ExactSizes),
@@ -145,7 +181,7 @@ fn build(mut init: Init<'_, Rxe>, qpn: Qpn) -> Result<Arc<Qp>> {
         send_slots: Atomic::new(queues.sends.grows_beyond()),
         limits: queues.sends.limits,
         receives: queues.receives.clone(),
-        capacity: report::capacity(&queues, &rxe.device.limits),
+        capacity: report::capacity(&queues, &rxe.device.profile),
         send_cq: init.send_cq.queue.clone(),
         receive_cq: init.receive_cq.queue.clone(),
         // The engine is large, so it is made in its place and not on this stack.
@@ -174,9 +210,10 @@ fn reserve_number(rxe: &Rxe, kind: Kind) -> Result<u32> {
     tasks.reserve_next(rxe.device.numbers.qpns(), GFP_KERNEL)
 }
 
-pub(super) fn create(init: Init<'_, Rxe>) -> Result<Created<Qp>> {
+pub(super) fn create(call: Call, init: Init<'_, Rxe>) -> Result<Created<Qp>> {
     let rxe = &init.pd.rxe;
-    rxe.device.objects.qps.admit(|| {
+    rxe.enforce(call, check_size(&init))?;
+    rxe.count(call, &rxe.device.objects.qps, || {
         let number = reserve_number(rxe, init.kind)?;
         match build(init, Qpn::new(number)) {
             Ok(qp) => {

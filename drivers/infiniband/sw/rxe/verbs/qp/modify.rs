@@ -2,126 +2,32 @@
 
 //! `modify_qp`: all of a change is checked before any of it is made.
 
+use super::refusal::{self, Refusal};
 use super::Qp;
 use crate::device::{Device, PORT};
 use crate::engine::Engine;
-use crate::events::{Explained, LogRate, Subject};
 use crate::link::Destination;
-use core::fmt::{self, Display, Formatter};
 use core::ops::RangeInclusive;
 use kernel::prelude::*;
 use rdma::memory::AccessFlags;
-use rdma::task::Process;
-use rdma::text::Text;
 use rdma::verbs::ah::Address;
-use rdma::verbs::qp::{Attributes, Mask, MaskError};
+use rdma::verbs::qp::{Attributes, Mask};
 use roce::{Access, Changes, Mtu, Psn, Qpn, ResponderResource, State};
-use rxe_common::event::{self, Kind};
+use rxe_common::profile::{Excess, Profile};
 
-const STATES: [(State, &str); 7] = [
-    (State::Reset, "RESET"),
-    (State::Init, "INIT"),
-    (State::Rtr, "RTR"),
-    (State::Rts, "RTS"),
-    (State::Sqd, "SQD"),
-    (State::Sqe, "SQE"),
-    (State::Error, "ERR"),
+/// By their numbers in `enum ib_qp_state`.
+const STATES: [State; 7] = [
+    State::Reset,
+    State::Init,
+    State::Rtr,
+    State::Rts,
+    State::Sqd,
+    State::Sqe,
+    State::Error,
 ];
 
 fn state_of(number: u32) -> Option<State> {
-    let (state, _) = STATES.get(number as usize)?;
-    Some(*state)
-}
-
-fn state_name(state: u32) -> &'static str {
-    match STATES.get(state as usize) {
-        Some((_, name)) => name,
-        None => "an unknown state",
-    }
-}
-
-/// Why a change is refused.
-enum Refusal {
-    Mask(MaskError),
-    OutOfRange {
-        name: &'static str,
-        value: u32,
-        allowed: RangeInclusive<u32>,
-    },
-    UnknownAccessFlag,
-    MixedFamilies,
-    SourceRemoved(Error),
-    LoopbackChange,
-    MoreResources,
-    NoMemory,
-}
-
-impl Refusal {
-    fn errno(&self) -> Error {
-        match self {
-            Self::SourceRemoved(errno) => *errno,
-            Self::NoMemory => ENOMEM,
-            _ => EINVAL,
-        }
-    }
-
-    /// As [`event::Explanation::code`].
-    fn code(&self) -> &'static str {
-        match self {
-            Self::Mask(MaskError::Transition) => "transition",
-            Self::Mask(MaskError::Missing(name) | MaskError::Unexpected(name))
-            | Self::OutOfRange { name, .. } => name,
-            Self::UnknownAccessFlag => "qp_access_flags",
-            Self::MixedFamilies => "mixed-families",
-            Self::SourceRemoved(_) => "source-removed",
-            Self::LoopbackChange => "loopback-change",
-            Self::MoreResources => "more-resources",
-            Self::NoMemory => "no-memory",
-        }
-    }
-}
-
-impl Display for Refusal {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Mask(MaskError::Transition) => f.write_str("qp_state cannot change like that"),
-            Self::Mask(MaskError::Missing(name)) => write!(f, "{name} is missing from attr_mask"),
-            Self::Mask(MaskError::Unexpected(name)) => {
-                write!(f, "{name} is not allowed in attr_mask")
-            }
-            Self::OutOfRange {
-                name,
-                value,
-                allowed,
-            } if allowed.start() == allowed.end() => {
-                write!(f, "{name} is {value} but must be {}", allowed.start())
-            }
-            Self::OutOfRange {
-                name,
-                value,
-                allowed,
-            } => {
-                write!(
-                    f,
-                    "{name} is {value} but must be from {} to {}",
-                    allowed.start(),
-                    allowed.end()
-                )
-            }
-            Self::UnknownAccessFlag => f.write_str("qp_access_flags has an unknown bit"),
-            Self::MixedFamilies => {
-                f.write_str("ah_attr has one IPv4 and one IPv6 GID; choose another sgid_index")
-            }
-            Self::SourceRemoved(_) => f.write_str("the GID at sgid_index has been removed"),
-            Self::LoopbackChange => {
-                f.write_str("ah_attr cannot move a connection onto or off its own device")
-            }
-            Self::MoreResources => {
-                f.write_str("max_dest_rd_atomic cannot grow once the QP receives")
-            }
-            Self::NoMemory => f.write_str("out of memory"),
-        }
-    }
+    STATES.get(number as usize).copied()
 }
 
 /// Checks the attribute `name`, if it is given.
@@ -129,7 +35,7 @@ fn check_range(
     name: &'static str,
     value: Option<impl Into<u32>>,
     allowed: RangeInclusive<u32>,
-) -> Result<(), Refusal> {
+) -> Result<(), Refusal<'static>> {
     match value.map(Into::into) {
         Some(value) if !allowed.contains(&value) => Err(Refusal::OutOfRange {
             name,
@@ -140,8 +46,37 @@ fn check_range(
     }
 }
 
-fn check_values(device: &Device, given: &Attributes, state: u32) -> Result<(), Refusal> {
-    let reads = u32::from(device.limits.reads);
+fn check_depths(profile: &Profile, given: &Attributes) -> Result<(), Excess> {
+    let requester = given.max_rd_atomic.unwrap_or(0).into();
+    let responder = given.max_dest_rd_atomic.unwrap_or(0).into();
+    Excess::check(
+        "max_rd_atomic",
+        requester,
+        "max_qp_init_rd_atom",
+        profile.max_qp_init_rd_atom,
+    )?;
+    Excess::check(
+        "max_dest_rd_atomic",
+        responder,
+        "max_qp_rd_atom",
+        profile.max_qp_rd_atom,
+    )
+}
+
+/// What an adapter with `profile` makes of the attributes that it is `given`.
+fn adapt(profile: &Profile, given: &Attributes) -> Attributes {
+    let clamp = |depth: Option<u8>, limit: u32| depth.map(|depth| depth.min(limit as u8));
+    let mut adapted = *given;
+    if profile.clamps_max_rd_atomic {
+        adapted.max_rd_atomic = clamp(given.max_rd_atomic, profile.max_qp_init_rd_atom);
+    }
+    if profile.clamps_max_dest_rd_atomic {
+        adapted.max_dest_rd_atomic = clamp(given.max_dest_rd_atomic, profile.max_qp_rd_atom);
+    }
+    adapted
+}
+
+fn check_values<'a>(device: &'a Device, given: &Attributes, state: u32) -> Result<(), Refusal<'a>> {
     check_range("cur_qp_state", given.cur_qp_state, state..=state)?;
     check_range("port_num", given.port_num, PORT..=PORT)?;
     check_range("pkey_index", given.pkey_index, 0..=0)?;
@@ -151,8 +86,8 @@ fn check_values(device: &Device, given: &Attributes, state: u32) -> Result<(), R
     check_range("retry_cnt", given.retry_cnt, 0..=7)?;
     check_range("rnr_retry", given.rnr_retry, 0..=7)?;
     check_range("min_rnr_timer", given.min_rnr_timer, 0..=31)?;
-    check_range("max_rd_atomic", given.max_rd_atomic, 0..=reads)?;
-    check_range("max_dest_rd_atomic", given.max_dest_rd_atomic, 0..=reads)?;
+    check_depths(&device.profile, given)
+        .map_err(|excess| Refusal::Excess(&device.profile, excess))?;
     check_range(
         "path_mig_state",
         given.path_mig_state,
@@ -165,7 +100,7 @@ fn check_values(device: &Device, given: &Attributes, state: u32) -> Result<(), R
     Ok(())
 }
 
-fn new_peer(device: &Device, address: &Address) -> Result<Destination, Refusal> {
+fn new_peer(device: &Device, address: &Address) -> Result<Destination, Refusal<'static>> {
     let vector = &address.vector;
     if vector.source.to_ipv4_mapped().is_some() != vector.destination.to_ipv4_mapped().is_some() {
         return Err(Refusal::MixedFamilies);
@@ -176,14 +111,18 @@ fn new_peer(device: &Device, address: &Address) -> Result<Destination, Refusal> 
     })
 }
 
-fn transport_changes(given: &Attributes) -> Changes {
+fn transport_changes(profile: &Profile, given: &Attributes) -> Changes {
+    // A peer that has atomic operations must not get them from a device that has none.
+    let lacking = if profile.atomics { 0 } else { Access::ATOMIC.0 };
     Changes {
         state: given.qp_state.and_then(state_of),
         receive_psn: given.rq_psn.map(Psn::new),
         send_psn: given.sq_psn.map(Psn::new),
         mtu: given.path_mtu_bytes().and_then(Mtu::new),
         peer: given.dest_qp_num.map(Qpn::new),
-        access: given.qp_access_flags.map(|flags| Access(flags as u32)),
+        access: given
+            .qp_access_flags
+            .map(|flags| Access(flags as u32 & !lacking)),
         pkey: None,
         qkey: given.qkey,
         timeout: given.timeout,
@@ -207,7 +146,7 @@ impl Prepared {
         device: &Device,
         given: &Attributes,
         address: Option<&Address>,
-    ) -> Result<Self, Refusal> {
+    ) -> Result<Self, Refusal<'static>> {
         let mut prepared = Self {
             peer: None,
             resources: None,
@@ -225,7 +164,7 @@ impl Prepared {
     }
 
     /// Gives the engine the new peer and responder resources, unless the QP cannot change to them.
-    fn install(self, engine: &mut Engine) -> Result<(), Refusal> {
+    fn install(self, engine: &mut Engine) -> Result<(), Refusal<'static>> {
         if let (Some(old), Some(new)) = (&engine.link.peer, &self.peer) {
             if old.is_loopback != new.is_loopback {
                 return Err(Refusal::LoopbackChange);
@@ -244,29 +183,10 @@ impl Prepared {
     }
 }
 
-#[cold]
-fn report_refusal(qp: &Qp, engine: &Engine, to: u32, refusal: &Refusal) {
-    let from = state_name(engine.transport.state() as u32);
-    let arguments = Text::<48>::new(format_args!("from {from} to {}", state_name(to)));
-    let explained = Explained::new(refusal.code(), format_args!("{refusal}"));
-    let subject = Subject {
-        process: (!qp.limits.kernel).then(Process::current),
-        qp: Some(qp.name),
-        request: None,
-        modified_at: qp.send_ring.modified_at(),
-    };
-    let kind = Kind::VerbRefused {
-        verb: event::Text(b"modify_qp"),
-        arguments: event::Text(arguments.as_bytes()),
-        errno: refusal.errno().to_errno().wrapping_neg(),
-        cause: explained.explanation(),
-    };
-    qp.rxe.device.report(&subject, kind, LogRate::Low);
-}
-
 /// Makes a change, or reports why not.
 pub(super) fn modify(qp: &Qp, mask: Mask, given: &Attributes, address: Option<&Address>) -> Result {
     let device = &qp.rxe.device;
+    let given = &adapt(&device.profile, given);
     // An error of this is reported last, since a wrong mask or value explains the refusal better.
     let prepared = Prepared::new(device, given, address);
     qp.task.control(|engine, step| {
@@ -278,11 +198,11 @@ pub(super) fn modify(qp: &Qp, mask: Mask, given: &Attributes, address: Option<&A
             prepared?.install(engine)
         };
         if let Err(refusal) = check_and_install() {
-            report_refusal(qp, engine, to, &refusal);
+            refusal::report(qp, engine, to, &refusal);
             return Err(refusal.errno());
         }
         engine.attributes.merge(given);
-        engine.modify(step, &transport_changes(given));
+        engine.modify(step, &transport_changes(&device.profile, given));
         Ok(())
     })
 }

@@ -4,7 +4,7 @@
 
 use super::Rxe;
 use crate::abi::send::{offset, Limits, Operand, SendWqe};
-use crate::queues::{ring_sges, Ring, LONGEST_ENTRY};
+use crate::queues::{ring_sges, with_entry, Ring};
 use kernel::prelude::*;
 use rdma::span::Target;
 use rdma::verbs::wr::{Operation, Remote, SendFlag, SendWr};
@@ -66,15 +66,16 @@ fn translate(wr: &SendWr<'_, Rxe>) -> Result<SendWqe> {
 /// Adds `wr` to `ring`, to which nothing else is adding. Works in any context.
 pub(super) fn send(ring: &Ring, limits: &Limits, wr: &SendWr<'_, Rxe>) -> Result {
     let wqe = translate(wr)?;
-    let mut entry = [0; LONGEST_ENTRY];
-    // Only inline data gives a translated request a length.
-    let len = if wqe.request.len == 0 {
-        let sges = ring_sges(wr.sges);
-        wqe.encode(sges, limits, &mut entry).map_err(|_| EINVAL)?
-    } else {
-        encode_inline(&wqe, wr, limits, &mut entry)?
-    };
-    ring.post(entry.get(..len).ok_or(EINVAL)?)
+    with_entry(limits.entry_len(), |entry| {
+        // Only inline data gives a translated request a length.
+        let len = if wqe.request.len == 0 {
+            let sges = ring_sges(wr.sges);
+            wqe.encode(sges, limits, entry).map_err(|_| EINVAL)?
+        } else {
+            encode_inline(&wqe, wr, limits, entry)?
+        };
+        ring.post(entry.get(..len).ok_or(EINVAL)?)
+    })
 }
 
 /// Writes `wqe` to `entry` with the inline data of `wr`, and returns the length of both.

@@ -5,17 +5,17 @@
 use super::Qp;
 use crate::clock;
 use crate::engine::{Description, PathStatus, Posted};
-use crate::limits::DeviceLimits;
 use crate::net::{PathError, PathInfo};
 use crate::queues::QpQueues;
 use kernel::prelude::*;
 use rdma::verbs::qp::{Capacity, Details, Kind, Report};
 use roce::{invariant::Exact, Snapshot, State};
+use rxe_common::profile::Profile;
 
-pub(super) fn capacity(queues: &QpQueues, limits: &DeviceLimits) -> Capacity {
+pub(super) fn capacity(queues: &QpQueues, profile: &Profile) -> Capacity {
     let sends = &queues.sends;
     let mut capacity = Capacity {
-        max_send_wr: sends.ring.depth.min(limits.queue_depth),
+        max_send_wr: sends.ring.depth.min(profile.max_send_wr),
         max_send_sge: sends.limits.max_sge,
         max_inline_data: sends.limits.max_inline,
         max_recv_wr: 0,
@@ -24,7 +24,7 @@ pub(super) fn capacity(queues: &QpQueues, limits: &DeviceLimits) -> Capacity {
     };
     if !queues.receives.is_shared() {
         let receives = queues.receives.attributes();
-        capacity.max_recv_wr = receives.max_wr;
+        capacity.max_recv_wr = receives.max_wr.min(profile.max_recv_wr);
         capacity.max_recv_sge = receives.max_sge;
     }
     capacity
