@@ -33,7 +33,7 @@ export CMD ONLY BASE KERNEL_SERIES LINUX_SOURCE
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
 .PHONY: all install uninstall deb deb-dkms dist run shell test test-all test-debug soak bench profile
-.PHONY: crates dist-command dist-source
+.PHONY: crates dist-command dist-wheel dist-source
 .PHONY: module command programs lint fuzz fmt htmldocs rustdoc rust-analyzer clean help
 
 ## On this machine:
@@ -59,13 +59,20 @@ dist-source:
 ## The rest sets up a Debian tree in ~/.cache/ferroce, on first use.
 ##
 ## The command `ferroce run`:
-##   make dist         make its tarball in build/, and the source one; build/dist has
-##                     the former unpacked
-dist: dist-command crates dist-source
+##   make dist         make its tarball and its wheel in build/, and the source tarball;
+##                     build/dist has the first unpacked
+dist: dist-command dist-wheel crates dist-source
+dist dist-command dist-wheel deb: export FERROCE_SETUP := dist
 
+# The kernel's build leaves a core idle at its start and its end, which the command's then takes.
 dist-command:
-	@$(MAKE) KERNEL=native command module
+	@$(VM)/setup dist
+	@$(MAKE) KERNEL=stock command & $(MAKE) KERNEL=native module; status=$$?; wait $$! && exit $$status
 	@FERROCE_KERNEL=native $(ENTER) tools/packaging/make-dist
+
+dist-wheel:
+	@rm -f build/ferroce-*.whl
+	@$(ENTER) env FERROCE_DIST_IS_BUILT=1 python3 -m hatchling build --target wheel --directory build
 
 ##   make deb          make its package, after the DKMS one
 deb: $(if $(filter x86_64,$(shell uname -m)),crates) deb-dkms

@@ -52,6 +52,13 @@ install_link_files() {
 	done
 }
 
+# kernel_source ROOT: where the tree has Debian's source of Linux, or a pattern if it has none.
+kernel_source() {
+	local folders=("$1"/usr/src/linux-source-*/)
+
+	echo "${folders[0]%/}"
+}
+
 # series_of RELEASE
 series_of() {
 	[[ $1 =~ ^[0-9]+\.[0-9]+ ]] && echo "${BASH_REMATCH[0]}"

@@ -7,9 +7,10 @@ use crate::hosts::namespace::{self, Isolation};
 use crate::hosts::{self, listener, Host, Impairments, Network, Offloads, Wiring};
 use crate::options::{GuestCommand, HostsRequest, Protocol};
 use crate::status::{self, StartFailure};
-use crate::{faults, modules, units};
+use crate::{faults, modules, stdio, units};
 use anyhow::{anyhow, bail, Result};
 use std::ffi::{OsStr, OsString};
+use std::io::Write;
 use std::iter::Peekable;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
@@ -84,16 +85,16 @@ fn wait_for(command: &[OsString]) -> Result<u8> {
         std::thread::sleep(PAUSE);
     }
     let command = command.join(OsStr::new(" "));
-    eprintln!(
-        "ferroce: waited {limit:?} for: {}",
+    stdio::say(format_args!(
+        "waited {limit:?} for: {}",
         command.to_string_lossy()
-    );
+    ));
     Ok(1)
 }
 
 fn not_started(program: &OsStr, error: &io::Error) -> u8 {
     let failure = StartFailure::new(program, error);
-    eprintln!("ferroce: {failure}");
+    stdio::say(format_args!("{failure}"));
     failure.status()
 }
 
@@ -164,14 +165,15 @@ pub fn make_hosts(request: HostsRequest) -> Result<u8> {
             };
             network.build()?;
             for nic in network.nics() {
-                println!(
+                writeln!(
+                    io::stdout(),
                     "{} {} {} {} {}",
                     nic.name(),
                     nic.device(&network.link_type),
                     nic.netdev(),
                     nic.ipv4(),
                     nic.ipv6()
-                );
+                )?;
             }
         }
     }

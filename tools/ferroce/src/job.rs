@@ -111,12 +111,20 @@ pub struct User {
 /// What the caller's standard streams are. Those that are no terminal become pipes.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Streams {
-    pub stdin_is_terminal: bool,
+    pub stdin: Stdin,
     pub stdout_is_terminal: bool,
     pub stderr: Stderr,
     /// Whether the caller's terminal is raw, so that echo and line editing are the guest's job.
     pub is_raw: bool,
     pub window: Window,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Stdin {
+    Terminal,
+    Pipe,
+    /// As after `nohup`. That is no failure unless the program reads it.
+    Unreadable,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]

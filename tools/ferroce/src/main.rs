@@ -23,14 +23,17 @@ mod provider;
 mod report;
 mod run;
 mod status;
+mod stdio;
 mod sweep;
 mod switches;
 mod tunnel;
 mod units;
 
 use anyhow::Result;
-use clap::Parser;
+use clap::error::ErrorKind;
+use clap::{CommandFactory, Parser};
 use options::{Ferroce, GuestCommand, Subcommand};
+use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -44,7 +47,7 @@ fn main() -> ExitCode {
     match result {
         Ok(status) => ExitCode::from(status),
         Err(error) => {
-            eprintln!("ferroce: {error:#}");
+            stdio::say(format_args!("{error:#}"));
             ExitCode::from(status::FAILURE)
         }
     }
@@ -58,9 +61,25 @@ fn ferroce(options: Ferroce) -> Result<u8> {
         Subcommand::Profile(options) => adapters::commands::profile(&options),
         Subcommand::Like { adapter, device } => adapters::commands::like(&adapter, &device),
         Subcommand::Doctor => doctor::run(),
+        Subcommand::Completions { shell } => print_completions(shell),
         Subcommand::Init => init::run(),
         Subcommand::Hosts(request) => commands::make_hosts(request),
     }
+}
+
+fn print_completions(shell: clap_complete::Shell) -> Result<u8> {
+    // The generators would offer what `--help` hides.
+    let all = Ferroce::command();
+    let shown = all
+        .get_subcommands()
+        .filter(|subcommand| !subcommand.is_hide_set());
+    let mut command = clap::Command::new("ferroce")
+        .version(env!("CARGO_PKG_VERSION"))
+        .subcommands(shown.cloned());
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut command, "ferroce", &mut script);
+    io::stdout().write_all(&script)?;
+    Ok(0)
 }
 
 /// Clap's own status for bad arguments, 2, could be taken for the program's.
@@ -69,7 +88,11 @@ fn parse<T: Parser>() -> T {
         Ok(options) => return options,
         Err(error) => error,
     };
-    let _ = error.print();
+    if error.kind() == ErrorKind::DisplayVersion {
+        let _ = io::stdout().write_all(run::version().as_bytes());
+    } else {
+        let _ = error.print();
+    }
     // The answers to `--help` and `--version` come as errors too.
     if error.use_stderr() {
         std::process::exit(status::FAILURE.into());

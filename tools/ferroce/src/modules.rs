@@ -3,11 +3,13 @@
 //! The guest's `modprobe`. The machine's own, if it has one, knows only the machine's kernel.
 
 use crate::options::Modprobe;
+use crate::stdio;
 use anyhow::{bail, Context, Result};
 use rustix::io::Errno;
 use rustix::system::{delete_module, finit_module};
 use std::ffi::CString;
 use std::fs::{self, File};
+use std::io::{self, Write};
 use std::path::Path;
 
 /// Where the guest sees the modules, with the lists that depmod has made of them.
@@ -39,10 +41,10 @@ pub fn modprobe(options: &Modprobe) -> Result<u8> {
             None if !options.remove && (is_loaded(&name) || lists.is_built_in(&name)) => {}
             None if options.quiet => return Ok(1),
             None => {
-                eprintln!(
-                    "ferroce: the guest's kernel has no module '{name}'; there are: {}",
+                stdio::say(format_args!(
+                    "the guest's kernel has no module '{name}'; there are: {}",
                     lists.names()
-                );
+                ));
                 return Ok(1);
             }
         }
@@ -127,7 +129,7 @@ impl Stack<'_> {
                 continue;
             }
             if is_verbose {
-                println!("insmod {file}");
+                writeln!(io::stdout(), "insmod {file}")?;
             }
             let parameters = CString::new(if place == 0 { parameters } else { "" })?;
             match finit_module(File::open(Path::new(FOLDER).join(file))?, &parameters, 0) {

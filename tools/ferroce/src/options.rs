@@ -12,7 +12,7 @@ use crate::hosts::{Impairments, MAX_HOSTS, MAX_NICS};
 use crate::job::Driver;
 use crate::units;
 use anyhow::{ensure, Result};
-use clap::{value_parser, Args, Parser, ValueEnum};
+use clap::{value_parser, Args, Parser, ValueEnum, ValueHint};
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -55,7 +55,7 @@ pub enum Subcommand {
         #[command(flatten)]
         guest: Guest,
         /// The program and its arguments
-        #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
+        #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
         command: Vec<OsString>,
     },
     /// Open a shell on host a
@@ -76,6 +76,11 @@ pub enum Subcommand {
     },
     /// Check this machine's own Soft-RoCE, and say how to cure what is wrong
     Doctor,
+    /// Print the script by which a shell completes these commands
+    Completions {
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
     /// Be the guest's first process
     #[command(hide = true)]
     Init,
@@ -107,7 +112,7 @@ pub struct Sweep {
     #[command(flatten)]
     pub guest: Guest,
     /// The program and its arguments
-    #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
+    #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
     pub command: Vec<OsString>,
 }
 

@@ -4,15 +4,30 @@
 
 use std::collections::BTreeSet;
 use std::env;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 pub const MISSING: &str =
     "rdma-core's rxe provider is not installed, so programs will find no device";
-pub const CURE: &str =
-    "install ibverbs-providers (Debian, Ubuntu), libibverbs (Fedora) or rdma-core";
+/// The program by which a distribution is known, and how that installs the provider.
+const INSTALLERS: [(&str, &str); 4] = [
+    ("/usr/bin/apt-get", "apt install ibverbs-providers"),
+    ("/usr/bin/dnf", "dnf install libibverbs"),
+    ("/usr/bin/zypper", "zypper install libibverbs"),
+    ("/usr/bin/pacman", "pacman -S rdma-core"),
+];
 
 /// The file by which libibverbs knows of it.
 const CONFIG: &str = "etc/libibverbs.d/rxe.driver";
+
+pub fn cure() -> String {
+    match INSTALLERS
+        .iter()
+        .find(|(program, _)| Path::new(program).exists())
+    {
+        Some((_, command)) => format!("run `sudo {command}`"),
+        None => "install rdma-core".into(),
+    }
+}
 
 pub fn is_installed() -> bool {
     let is_named = env::var_os("RDMAV_DRIVERS").is_some() || env::var_os("IBV_DRIVERS").is_some();

@@ -3,13 +3,13 @@
 //! The half of a run that is outside the guest: it boots the guest, and stands in for the program.
 
 mod caller;
+mod input;
 mod kernel;
 mod log;
 mod prerequisites;
 mod relay;
 mod services;
 mod signals;
-mod stdio;
 mod terminal;
 mod watch;
 
@@ -19,6 +19,7 @@ use crate::hosts::{Host, Nic};
 use crate::job::Job;
 use crate::options::Guest;
 use crate::report::{json, text, Ending, Journal, Report};
+use crate::stdio;
 use anyhow::{Context, Result};
 use kernel::{Kernel, Stopped};
 use relay::Relay;
@@ -36,6 +37,15 @@ pub fn user_shell() -> OsString {
     shell.unwrap_or_else(|| "/bin/sh".into())
 }
 
+/// `ferroce --version`
+pub fn version() -> String {
+    let own = concat!("ferroce ", env!("CARGO_PKG_VERSION"));
+    match kernel::release() {
+        Ok(release) => format!("{own}\nThe guest's kernel is Linux {release}.\n"),
+        Err(error) => format!("{own}\nIt has no guest: {error:#}\n"),
+    }
+}
+
 /// `ferroce shell`
 pub fn shell(options: &Guest) -> Result<u8> {
     let criteria = Criteria {
@@ -44,16 +54,16 @@ pub fn shell(options: &Guest) -> Result<u8> {
     };
     let job = caller::job(options, &criteria, vec![user_shell()])?;
     for nic in Nic::all(&Host::first(options.network.hosts), options.network.nics) {
-        eprintln!(
-            "host {}: {} on {}, {} and {}",
+        stdio::show(&format!(
+            "host {}: {} on {}, {} and {}\n",
             nic.host.name,
             nic.device("rxe"),
             nic.netdev(),
             nic.ipv4(),
             nic.ipv6()
-        );
+        ));
     }
-    eprintln!("This shell is on host a. `on HOST COMMAND` runs a command on another.");
+    stdio::show("This shell is on host a. `on HOST COMMAND` runs a command on another.\n");
     run_and_conclude(options, criteria, job)
 }
 
@@ -70,7 +80,7 @@ fn run_and_conclude(options: &Guest, criteria: Criteria, job: Job) -> Result<u8>
     let file = create(options.testing.report.as_deref())?;
     let report = run_job(options, criteria, job)?;
     for paragraph in text::summary(&report) {
-        stdio::say(&paragraph, "\n");
+        stdio::say(paragraph);
     }
     if let Some(mut file) = file {
         let json = serde_json::to_string_pretty(&json::Document::new(&report))? + "\n";

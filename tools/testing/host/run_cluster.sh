@@ -100,7 +100,7 @@ crash_is_silent() {
 		rdma resource show cm_id | grep "state CONNECT"
 		restart b
 		test -z "$(on b ls /dev/shm)$(on b ss -Htan)"
-		# The old connection names a QP number that b is about to give out again.
+		# The old connection names the first QP number of b, so let another program take that.
 		on b ibv_rc_pingpong -g 1 -p 1 & wait_for is_listening b 1
 		rpings b b'
 }

@@ -26,7 +26,8 @@ is_small_and_whole() {
 package_has_the_same() {
 	"$CHECKOUT/tools/packaging/make-deb" ferroce
 	dpkg-deb --extract "$CHECKOUT/build/ferroce_$(version)_amd64.deb" deb
-	gunzip deb/usr/share/man/man1/*
+	gunzip deb/usr/share/man/man?/*
+	mv deb/usr/share/zsh/{vendor-completions,site-functions}
 	diff -r -x copyright deb/usr "$UNPACKED"
 	ln -s deb/usr/bin/ferroce link
 	./link run true

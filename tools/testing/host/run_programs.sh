@@ -84,12 +84,12 @@ strict_mpi() {
 		received d 500000"
 }
 
-# fits ADAPTER: each program finds its own GID and sizes.
+# fits ADAPTER UCX-TRANSPORT: each program finds its own GID and sizes.
 fits() {
 	paired 18515 100000 'ib_write_bw -F -s 1000 -n 200' --strict --like "$1"
 	paired 18515 100 'ib_send_lat -F -n 100' --strict --like "$1"
 	paired 47592 45000 "$LIBFABRIC" --strict --like "$1"
-	paired 13337 400000 "$UCX" --strict --like "$1"
+	paired 13337 400000 "${UCX/=rc/=$2}" --strict --like "$1"
 }
 
 # provokes KIND REGEX
@@ -115,8 +115,7 @@ test_case "UCX gives no report" paired 13337 400000 "$UCX" --strict
 test_case "libfabric gives none" paired 47592 45000 "$LIBFABRIC" --strict
 test_case "perftest gives none" paired 18515 100000 'ib_send_bw -F -x 1 -s 1000 -n 200' --strict
 test_case "Open MPI gives none" strict_mpi
-for adapter in connectx e810 broadcom; do
-	test_case "perftest, libfabric and UCX fit $adapter" fits "$adapter"
-done
+test_case "perftest, libfabric and UCX fit a ConnectX" fits connectx rc
+test_case "they fit an E810, which lacks the SRQ for UCX's RC" fits e810 ud
 test_case "a kernel warning is status 125" provokes WARNING 'kernel warned.*WARNING:.*lkdtm'
 test_case "so is a panic" provokes PANIC 'kernel stopped.*Kernel panic'

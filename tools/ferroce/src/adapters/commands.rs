@@ -4,6 +4,7 @@
 
 use super::{devinfo, load, names, read_text, Adapter};
 use crate::options::ProfileOptions;
+use crate::stdio;
 use anyhow::{bail, ensure, Context, Result};
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, IsTerminal, Write};
@@ -39,7 +40,7 @@ fn read_devinfo(file: Option<&Path>) -> Result<String> {
         }
         _ => {
             if io::stdin().is_terminal() {
-                eprintln!("Paste the output of `ibv_devinfo -v`, and then press Ctrl-D.");
+                stdio::say("paste the output of `ibv_devinfo -v`, and then press Ctrl-D");
             }
             read_text(io::stdin()).context("cannot read standard input")
         }
@@ -73,7 +74,7 @@ pub fn like(adapter: &str, device: &str) -> Result<u8> {
         Err(error) => bail!("the driver refuses it ({error}), and dmesg says why"),
     }
     if Path::new("/sys/class/infiniband").join(device).exists() {
-        eprintln!("ferroce: {device} changes when it is added again: `rdma link delete {device}`, and `rdma link add`");
+        stdio::say(format_args!("{device} changes when it is added again: `rdma link delete {device}`, and `rdma link add`"));
     }
     Ok(0)
 }

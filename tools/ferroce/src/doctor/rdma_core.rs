@@ -13,7 +13,7 @@ const FIRST_GOOD_RELEASE: u32 = 55;
 
 pub fn check() -> Finding {
     if !provider::is_installed() {
-        return Finding::problem(format!("provider: {}", provider::MISSING), provider::CURE);
+        return Finding::problem(format!("provider: {}", provider::MISSING), provider::cure());
     }
     match installed_release() {
         Some(release) if release < FIRST_GOOD_RELEASE => Finding::warning(

@@ -3,7 +3,7 @@
 //! The program's standard streams: pipes, and a terminal where the caller has one.
 
 use crate::channel::{FromGuest, Sender, Stream, StreamWriter};
-use crate::job::{self, Stderr, Window};
+use crate::job::{self, Stderr, Stdin, Window};
 use anyhow::Result;
 use rustix::pipe::{pipe_with, PipeFlags};
 use rustix::pty::{self, OpenptFlags};
@@ -44,7 +44,7 @@ impl Streams {
         caller: job::Streams,
         to_command: &Sender<FromGuest>,
     ) -> Result<(Self, ProgramEnds)> {
-        let has_terminal = caller.stdin_is_terminal
+        let has_terminal = caller.stdin == Stdin::Terminal
             || caller.stdout_is_terminal
             || caller.stderr == Stderr::Terminal;
         let mut terminal = None;
@@ -69,14 +69,18 @@ impl Streams {
         };
 
         let (stdin, our_end) = match &terminal {
-            Some(terminal) if caller.stdin_is_terminal => {
+            Some(terminal) if caller.stdin == Stdin::Terminal => {
                 (terminal.slave.try_clone()?, terminal.master.try_clone()?)
             }
             _ => pipe_with(PipeFlags::CLOEXEC)?,
         };
+        let stdin = match caller.stdin {
+            Stdin::Unreadable => File::options().write(true).open("/dev/null")?.into(),
+            Stdin::Terminal | Stdin::Pipe => stdin,
+        };
         let feeder = Feeder {
             stdin: our_end.into(),
-            is_terminal: caller.stdin_is_terminal,
+            is_terminal: caller.stdin == Stdin::Terminal,
             to_command: to_command.clone(),
         };
         thread::spawn(move || feeder.feed(&chunks));

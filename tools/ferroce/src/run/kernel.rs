@@ -67,6 +67,11 @@ fn installed(name: &str) -> Result<PathBuf> {
     Ok(path)
 }
 
+/// What `uname -r` says in the guest.
+pub fn release() -> Result<String> {
+    Ok(fs::read_to_string(installed("release")?)?.trim().into())
+}
+
 pub fn module(driver: Driver) -> Result<PathBuf> {
     installed(match driver {
         Driver::Ferroce => "modules/ferroce/rdma_rxe.ko",

@@ -2,6 +2,7 @@
 
 //! The part of the guest kernel's log that is shown if that kernel fails. No verdict depends on it.
 
+use crate::stdio;
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Write};
@@ -25,7 +26,7 @@ impl Log {
             let line = String::from_utf8_lossy(&line).into_owned();
             if let Some(file) = &mut copy {
                 if let Err(error) = writeln!(file, "{line}") {
-                    eprintln!("ferroce: cannot write the kernel's log: {error}");
+                    stdio::say(format_args!("cannot write the kernel's log: {error}"));
                     copy = None;
                 }
             }

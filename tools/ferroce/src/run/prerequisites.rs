@@ -3,10 +3,11 @@
 //! What a run needs of the machine.
 
 use crate::provider;
+use crate::stdio;
 
 /// Only a warning: a program may bring an rdma-core of its own, or need none.
 pub fn warn_without_provider() {
     if !provider::is_installed() {
-        eprintln!("ferroce: {}: {}", provider::MISSING, provider::CURE);
+        stdio::say(format_args!("{}: {}", provider::MISSING, provider::cure()));
     }
 }

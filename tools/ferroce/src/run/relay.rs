@@ -2,14 +2,15 @@
 
 //! The threads that carry the caller's streams and the guest's events, either of which may block.
 
+use super::input;
 use super::services::{self, Published};
-use super::stdio;
 use super::watch::{End, News};
 use crate::channel::{FromGuest, Outcome, Receiver, Sender, Stream, ToGuest};
 use crate::criteria::Criteria;
 use crate::event::Event;
-use crate::job::Job;
+use crate::job::{Job, Stdin};
 use crate::report::{text, Journal};
+use crate::stdio;
 use anyhow::{bail, Result};
 use rustix::io::Errno;
 use rustix::stdio::{stderr, stdout};
@@ -51,13 +52,17 @@ impl Relay {
         let FromGuest::Booted = from_guest.receive()? else {
             bail!("the guest's first message is not that it has booted");
         };
+        let stdin = job.program.streams.stdin;
         self.to_guest.send(ToGuest::Job(Box::new(job)))?;
         self.to_watch.send(News::JobSent)?;
 
         let tunnels = services::start(published, self.to_guest.clone());
         let (input_taken, may_send_input) = mpsc::channel();
-        let to_guest = self.to_guest.clone();
-        thread::spawn(move || send_input(&to_guest, &may_send_input));
+        if stdin != Stdin::Unreadable {
+            let to_guest = self.to_guest.clone();
+            let to_watch = self.to_watch.clone();
+            thread::spawn(move || send_input(stdin, &to_guest, &to_watch, &may_send_input));
+        }
 
         loop {
             match from_guest.receive()? {
@@ -96,7 +101,7 @@ impl Relay {
         // Showing the event may block, and the watch must still get at the journal.
         drop(journal);
         if let Some(paragraph) = text::live(event, novelty, &self.criteria) {
-            stdio::say(&paragraph, self.line_end);
+            stdio::say_with(paragraph, self.line_end);
         }
     }
 }
@@ -109,10 +114,22 @@ fn name_of(stream: Stream) -> &'static str {
     }
 }
 
-fn send_input(to_guest: &Sender<ToGuest>, may_send: &mpsc::Receiver<()>) -> Result<()> {
+fn send_input(
+    stdin: Stdin,
+    to_guest: &Sender<ToGuest>,
+    to_watch: &mpsc::Sender<News>,
+    may_send: &mpsc::Receiver<()>,
+) -> Result<()> {
     let mut buffer = [0; INPUT_BYTES];
     loop {
-        let length = stdio::read_input(&mut buffer);
+        let length = match input::read(stdin, &mut buffer) {
+            Ok(length) => length,
+            // The program must not take what it has got so far for the whole input.
+            Err(error) => {
+                let failure = Outcome::Failed(format!("cannot read standard input: {error}"));
+                return Ok(to_watch.send(News::Ended(End::Guest(failure)))?);
+            }
+        };
         to_guest.send(ToGuest::Input(buffer[..length].to_vec()))?;
         if length == 0 {
             return Ok(());

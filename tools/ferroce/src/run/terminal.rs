@@ -2,6 +2,7 @@
 
 //! The caller's terminal.
 
+use super::input;
 use crate::job::{Stderr, Streams, Window};
 use anyhow::Result;
 use rustix::stdio::{stderr, stdin, stdout};
@@ -10,7 +11,7 @@ use rustix::termios::{self, isatty, OptionalActions, Termios};
 pub fn streams() -> Streams {
     let identity = |stream| rustix::fs::fstat(stream).map(|file| (file.st_dev, file.st_ino));
     Streams {
-        stdin_is_terminal: isatty(stdin()),
+        stdin: input::kind(),
         stdout_is_terminal: isatty(stdout()),
         stderr: if identity(stdout()) == identity(stderr()) {
             Stderr::Stdout

@@ -20,12 +20,11 @@ profile_of() {
 }
 
 stands_in() {
-	make_like a e810
 	prints '^name=e810 ' profile_of a
 	prints '^$' profile_of b
 	prints 'max_sge:\s+13\s' on a ibv_devinfo -v -d "${DEV[a]}"
 	rping_pair 4 -C 3
-	not on a ib_write_lat -d "${DEV[a]}" -I 220
+	not perftest 4 ib_write_lat -I 220
 	prints "${DEV[a]}: create_qp refused: max_inline_data is 220, but e810's limit is 101" dmesg
 }
 
@@ -56,6 +55,7 @@ bad_lines() {
 }
 
 two_hosts
+make_like a e810
 test_case "a device stands in for an adapter, and the log says what it refuses" stands_in
 test_case "it neither sends nor takes atomic operations if the adapter has none" lacks_atomics
 test_case "it can have Ferroce's own limits again" goes_back
