@@ -41,8 +41,8 @@ pub fn user_shell() -> OsString {
 pub fn version() -> String {
     let own = concat!("ferroce ", env!("CARGO_PKG_VERSION"));
     match kernel::release() {
-        Ok(release) => format!("{own}\nThe guest's kernel is Linux {release}.\n"),
-        Err(error) => format!("{own}\nIt has no guest: {error:#}\n"),
+        Ok(release) => format!("{own} (guest: Linux {release})\n"),
+        Err(error) => format!("{own} (no guest: {error:#})\n"),
     }
 }
 

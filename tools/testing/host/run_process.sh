@@ -155,7 +155,7 @@ sandboxed() {
 }
 
 lacks_provider() {
-	says 0 'rxe provider is not installed.*ibverbs-providers' sandboxed --tmpfs /etc/libibverbs.d
+	says 0 'rxe provider is not installed.*sudo apt install ibverbs-providers' sandboxed --tmpfs /etc/libibverbs.d
 	says 0 '^$' sandboxed
 }
 
@@ -183,12 +183,64 @@ is_documented() {
 	for option in $("${FERROCE[@]}" run --help | grep -oP '^ +\K--[a-z-]+'); do
 		[[ $page == *"$option"* ]] || fail "the manual page lacks $option"
 	done
-	expect_eq "the version" "$("${FERROCE[@]}" --version)" "ferroce $(version)"
+	expect_eq "the version" "$("${FERROCE[@]}" --version)" "ferroce $(version) (guest: Linux $(run uname -r))"
+}
+
+# The pages of the manual's index, up to those for developers.
+has_every_page() {
+	local page
+
+	for page in $(sed -n '/Internals/q; s/^   \([a-z-]*\)$/\1/p' "$CHECKOUT/Documentation/index.rst"); do
+		compgen -G "$UNPACKED/share/man/man?/*$page.?" || fail "there is no manual page for $page"
+	done
+}
+
+completes() {
+	# shellcheck disable=SC2034
+	local COMP_WORDS=(ferroce run --li) COMP_CWORD=2
+
+	# shellcheck source=/dev/null
+	source "$UNPACKED/share/bash-completion/completions/ferroce"
+	_ferroce ferroce --li run
+	[[ " ${COMPREPLY[*]} " == *" --like "* ]] || fail "it offers: ${COMPREPLY[*]}"
+	grep -q -- --strict "$UNPACKED"/share/zsh/site-functions/_ferroce
+	grep -q -- '-l strict' "$UNPACKED"/share/fish/vendor_completions.d/ferroce.fish
+}
+
+# with_stream stdin|stderr closed|reset COMMAND...: that stream is a socket whose peer has gone.
+with_stream() {
+	python3 -c 'import socket, subprocess, sys
+ours, theirs = socket.socketpair()
+if sys.argv[2] == "reset":
+    ours.send(b"the start")
+    theirs.send(b"what is never read makes the close a reset")
+ours.close()
+sys.exit(subprocess.run(sys.argv[3:], **{sys.argv[1]: theirs}).returncode)' "$@"
+}
+
+stderr_is_closed() {
+	local run=(with_stream stderr closed "${FERROCE[@]}" run)
+
+	expect_status 125 "${run[@]}" --fault nonsense true
+	expect_status 125 "${run[@]}" --no-such-option true
+	expect_status 127 "${run[@]}" no-such
+	expect_status 1 "${run[@]}" --fault 'a drop' true
+	expect_status 7 "${run[@]}" sh -c 'exit 7'
+	expect_status 7 run_line 'exit 7' 2>&-
+}
+
+stdin_fails() {
+	says 125 'cannot read standard input: Connection reset' with_stream stdin reset "${FERROCE[@]}" run wc
+	run true 0>/dev/null
+	run true </
+	says 1 'Bad file descriptor' run cat </
 }
 
 test_case "it inherits the user, folder, limits, environment and arguments" inherits
 test_case "its streams are exact, and apart" streams_are_exact
 test_case "a closed pipe ends it" pipe_breaks
+test_case "a closed stderr changes no status" stderr_is_closed
+test_case "input that cannot be read is not taken for its end" stdin_fails
 test_case "its status comes back" statuses
 test_case "--timeout ends it" times_out
 test_case "signals reach it" signals_reach_it
@@ -201,3 +253,5 @@ test_case "mistakes are named" bad_options
 test_case "a missing provider is named" lacks_provider
 test_case "a sandbox without seccomp is named" lacks_seccomp
 test_case "the manual page has every option" is_documented
+test_case "each page of the user's manual is a manual page" has_every_page
+test_case "shells complete its options" completes

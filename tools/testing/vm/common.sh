@@ -7,7 +7,7 @@ VM=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
 # shellcheck source=tools/packaging/common.sh
 source "$VM/../../packaging/common.sh"
 
-SUITE=trixie
+SUITE=${FERROCE_SUITE:-trixie}
 VIRTME_GUEST=/usr/lib/python3/dist-packages/virtme/guest
 CACHE=$(realpath -m "${FERROCE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/ferroce}")
 TREE=$CACHE/tree

@@ -97,6 +97,9 @@ config! {
     ack_interval: u32 = 32,
     /// Requests form a stream, and share ACKs, only while they come this close together.
     stream_pause: Nanos = MS,
+    /// How long the ACK of such a stream is awaited before a consumer's verb flushes its requests. It
+    /// outlasts a scheduling stall, and only a peer that has gone makes the verb wait for all of it.
+    late_ack_wait: Nanos = 250 * MS,
     /// The shortest timeout that uses up a retry. The default is that of timeout code 16, because
     /// one scheduling stall of a virtual machine outlasts all the retries of the usual code 14.
     min_timeout: Nanos = 4096 << 16,
@@ -203,6 +206,7 @@ impl Config {
         let other_times = [
             self.cnp_interval,
             self.stream_pause,
+            self.late_ack_wait,
             self.min_timeout,
             self.loss_memory,
             self.neighbour_silence,

@@ -82,6 +82,7 @@ impl Requester {
         write.ack_request = true;
         cx.transmit_empty(&write);
         self.since_ack_request = 0;
-        self.late_ack_until = cx.now.plus(self.timer.longest_answer_time(cx.config()));
+        let usual_wait = self.timer.longest_answer_time(cx.config());
+        self.late_ack_until = cx.now.plus(usual_wait.max(cx.config().late_ack_wait));
     }
 }

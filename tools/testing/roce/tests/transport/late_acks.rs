@@ -131,7 +131,7 @@ fn a_dead_peer_is_waited_for_only_briefly() {
     while collect_ack(&mut world) {
         world.run_for(MS, |_| {});
     }
-    assert_eq!(world.now - start, 50 * MS);
+    assert_eq!(world.now - start, 250 * MS);
 }
 
 #[test]
