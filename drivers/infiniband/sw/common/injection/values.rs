@@ -108,7 +108,7 @@ pub(super) fn after(text: &str) -> Result<After, BadValue<'_>> {
     }
 }
 
-/// In millionths.
+/// Reads a percentage, and returns it as millionths of 1.
 pub(super) fn probability(text: &str) -> Result<u32, BadValue<'_>> {
     let billionths = units::share(text)?;
     let is_exact = billionths % BILLIONTHS_IN_MILLIONTH == 0;

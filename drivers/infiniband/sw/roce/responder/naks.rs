@@ -203,7 +203,8 @@ impl Naks {
         }
     }
 
-    /// When to stop waiting for the peer to go back N and so send `expected` again unasked.
+    /// A peer that goes back N resends `expected` without another NAK. If it has not done so by the
+    /// time that this returns, it resends only what it is asked for.
     fn selective_at(&self, expected: Psn) -> Option<Nanos> {
         match self.last_retransmission {
             Some(last) if last.covers(expected) => last.selective_at,
