@@ -110,7 +110,12 @@ def test_a_timeout_shows_what_was_waiting(pytester):
     result = run(pytester, tests)
     result.assert_outcomes(failed=1, passed=1)
     result.stdout.fnmatch_lines(
-        ["*not ended within its timeout", "*QP*has waited*", "*in test_hangs", "said before the hang"]
+        [
+            "*not ended within its timeout",
+            "*QP*has waited*",
+            "*in test_hangs",
+            "said before the hang",
+        ]
     )
 
 
