@@ -74,7 +74,8 @@ ctest_launches() {
 }
 
 step "the wheel is made and installed" install_wheel
-for name in $(grep -oP '^def \Ktest_\w+' "$HOST_LIB/test_plugin.py"); do
+mapfile -t names < <(grep -oP '^def \Ktest_\w+' "$HOST_LIB/test_plugin.py")
+for name in "${names[@]}"; do
 	test_case "pytest: $(tr _ ' ' <<<"${name#test_}")" plugin "$name"
 done
 test_case "pytest: the manual's example passes" manuals_pytest

@@ -188,9 +188,10 @@ is_documented() {
 
 # The pages of the manual's index, up to those for developers.
 has_every_page() {
-	local page
+	local page pages
 
-	for page in $(sed -n '/Internals/q; s/^   \([a-z-]*\)$/\1/p' "$CHECKOUT/Documentation/index.rst"); do
+	mapfile -t pages < <(sed -n '/Internals/q; s/^   \([a-z-]*\)$/\1/p' "$CHECKOUT/Documentation/index.rst")
+	for page in "${pages[@]}"; do
 		compgen -G "$UNPACKED/share/man/man?/*$page.?" || fail "there is no manual page for $page"
 	done
 }

@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import json
 import os
+import uuid
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -41,7 +42,9 @@ class Exchange:
         return None if folder is None else cls(Path(folder))
 
     def environment(self) -> dict[str, str]:
-        return {**os.environ, VARIABLE: str(self.folder)}
+        # pytest-cov outside adds up the files whose names extend that of its own.
+        coverage = f"{os.environ.get('COVERAGE_FILE', '.coverage')}.{uuid.uuid4().hex}"
+        return {**os.environ, VARIABLE: str(self.folder), "COVERAGE_FILE": coverage}
 
     @property
     def run_report(self) -> Path:

@@ -33,8 +33,11 @@ const HIDDEN: [&str; 14] = [
 const COMMON: [&str; 3] = ["memory_placement", "min_timeout", "free_retries"];
 const SHOWN: &str = "ibv_devinfo";
 
-/// The words about one device, from its name on.
-struct Device<'a>(&'a [&'a str]);
+/// The words about one device.
+struct Device<'a> {
+    name: &'a str,
+    words: &'a [&'a str],
+}
 
 /// A line of a profile's file.
 #[derive(PartialEq)]
@@ -50,8 +53,12 @@ pub fn to_profile(text: &str, wanted: Option<&str>) -> Result<String> {
     let text = text.replace('\\', "").replace(':', ": ");
     let is_between_words = |c: char| !c.is_ascii_alphanumeric() && !"_:.-".contains(c);
     let words = Vec::from_iter(text.split(is_between_words).filter(|word| !word.is_empty()));
-    let mut devices = Vec::from_iter(words.split(|word| *word == "hca_id:").map(Device));
-    // What comes before the first name is a device only if the paste has lost that name.
+    let mut devices = Vec::new();
+    for (place, words) in words.split(|word| *word == "hca_id:").enumerate() {
+        // What comes before the first name is a device only if the paste has lost that name.
+        let name = words.first().filter(|_| place > 0).unwrap_or(&"adapter");
+        devices.push(Device { name, words });
+    }
     devices
         .retain(|device| device.value("max_qp_wr").is_some() || device.value("fw_ver").is_some());
     ensure!(
@@ -59,9 +66,9 @@ pub fn to_profile(text: &str, wanted: Option<&str>) -> Result<String> {
         "this is not the output of `ibv_devinfo -v`: it has no device"
     );
 
-    let names = Vec::from_iter(devices.iter().map(Device::name)).join(" ");
+    let names = Vec::from_iter(devices.iter().map(|device| device.name)).join(" ");
     if let Some(wanted) = wanted {
-        devices.retain(|device| device.name().eq_ignore_ascii_case(wanted.trim()));
+        devices.retain(|device| device.name.eq_ignore_ascii_case(wanted.trim()));
     }
     let first = devices
         .first()
@@ -75,7 +82,7 @@ pub fn to_profile(text: &str, wanted: Option<&str>) -> Result<String> {
 
     let mut file = format!(
         "# Made by `ferroce profile` from the output of `ibv_devinfo -v`.\n\nname = \"{}\"\n",
-        plain_name(first.name())
+        plain_name(first.name)
     );
     for setting in settings {
         let assignment = format!("{} = {}", setting.key, setting.value);
@@ -85,17 +92,10 @@ pub fn to_profile(text: &str, wanted: Option<&str>) -> Result<String> {
 }
 
 impl Device<'_> {
-    fn name(&self) -> &str {
-        match self.0.get(1) {
-            Some(&"transport:") => self.0[0],
-            _ => "adapter",
-        }
-    }
-
     /// A key of a port has its value for the first port.
     fn value(&self, key: &str) -> Option<&str> {
         let pair = self
-            .0
+            .words
             .windows(2)
             .find(|pair| pair[0].strip_suffix(':') == Some(key))?;
         Some(pair[1])
@@ -110,7 +110,7 @@ impl Device<'_> {
     }
 
     fn has(&self, word: &str) -> bool {
-        self.0.contains(&word)
+        self.words.contains(&word)
     }
 
     fn settings(&self) -> Result<Vec<Setting>> {
@@ -118,7 +118,7 @@ impl Device<'_> {
             ensure!(
                 self.number(key).is_some(),
                 "{} has no {key}: give the whole output of `ibv_devinfo -v`, with the -v",
-                self.name()
+                self.name
             );
         }
         let mut settings = Vec::from_iter(NUMBERS.iter().filter_map(|number| self.limit(number)));
@@ -159,10 +159,10 @@ impl Device<'_> {
             flags.push(("global_atomics", atomics == "ATOMIC_GLOB"));
         }
         // Older versions do not show the type of a GID.
-        if self.0.windows(2).any(|pair| pair == ["RoCE", "v2"]) {
+        if self.words.windows(2).any(|pair| pair == ["RoCE", "v2"]) {
             flags.push((
                 "roce_v1",
-                self.0.windows(2).any(|pair| pair == ["RoCE", "v1"]),
+                self.words.windows(2).any(|pair| pair == ["RoCE", "v1"]),
             ));
         }
         let shown = |(key, flag): (&'static str, bool)| Setting {
