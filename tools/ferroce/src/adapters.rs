@@ -99,7 +99,9 @@ fn from_settings(settings: &Table) -> Result<Profile> {
     let mut line = String::new();
     for (key, value) in settings {
         let value = match value {
-            Value::String(name) if key.eq_ignore_ascii_case("name") => plain_name(name),
+            Value::String(name) if key.eq_ignore_ascii_case("name") => {
+                name.trim().replace(char::is_whitespace, "-")
+            }
             // A size may have a space before its unit.
             Value::String(text) => text.split_whitespace().collect(),
             Value::Integer(number) => number.to_string(),

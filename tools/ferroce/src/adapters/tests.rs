@@ -98,6 +98,10 @@ fn a_key_that_is_left_out_follows_its_leader() {
     assert_eq!([profile.max_recv_sge, profile.max_sge_rd], [4, 2]);
     assert_eq!(profile.max_msg_sz, 1 << 20);
     assert_eq!(profile.max_cqe, Profile::OWN.max_cqe);
+    assert!(parse("name = 'Tétü'")
+        .unwrap_err()
+        .to_string()
+        .contains("ASCII"));
 }
 
 #[test]
