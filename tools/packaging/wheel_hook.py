@@ -17,7 +17,7 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 TAG = "py3-none-manylinux_2_17_x86_64.manylinux2014_x86_64"
 NOTICE = """
 ferroce: building from source compiles a Linux kernel. That needs x86-64 Debian or Ubuntu with make,
-    root or sudo, and the network. The first time it takes about 12 minutes on two cores, and 4 GB
+    root or sudo, and the network. The first time it takes about 14 minutes on two cores, and 4 GB
     that stay in ~/.cache/ferroce. pip shows its progress with -v.
 """
 
