@@ -8,7 +8,7 @@ ENTER := $(VM)/enter
 CROSS := CC='clang -Wno-gnu --target=aarch64-linux-gnu --sysroot=/sysroot' LDFLAGS=-fuse-ld=lld
 JOBS := -j$(shell nproc)
 KBUILD = $(ENTER) make -s $(JOBS) -C /usr/src/kernel-build M=/ferroce MO=/ferroce/build/module \
-	CONFIG_DEBUG_INFO_BTF_MODULES=
+	CONFIG_DEBUG_INFO_BTF_MODULES= CONFIG_RDMA_RXE_BUG_FINDER=$(CONFIG_RDMA_RXE_BUG_FINDER)
 
 KDIR ?= /lib/modules/$(shell uname -r)/build
 DRIVER ?= ferroce
