@@ -16,7 +16,7 @@ EXAMPLE=$(grep -m1 '^ferroce run' "$CHECKOUT/README.md")
 make_system() {
 	remove_machine
 	FERROCE_SUITE=$1 "$VM/bootstrap" "$MACHINE" --variant=apt --dpkgopt=force-unsafe-io \
-		--include=ca-certificates,xz-utils,python3-venv,git,make,bubblewrap
+		--include=passwd,ca-certificates,xz-utils,python3-venv,git,make,bubblewrap
 	as root 'useradd --create-home --shell /bin/bash user && chmod 755 ~user'
 	"${SUDO[@]}" cp -r "$CHECKOUT/build/release" "$CHECKOUT/tools" "$MACHINE/srv"
 	"${SUDO[@]}" cp "${SSL_CERT_FILE:-/etc/ssl/certs/ca-certificates.crt}" "$MACHINE/etc/ssl/certs/ca-certificates.crt"
