@@ -25,7 +25,8 @@ calls_from() {
 }
 
 stores_with_release() {
-	expect_eq "what ATOMIC_WRITE calls" "$(calls_from atomic_write)" "$HELPER"
+	# It reads a flag of the key first, and then stores the word.
+	expect_eq "what ATOMIC_WRITE calls" "$(calls_from atomic_write | xargs)" "$HELPER rust_helper_atomic_i8_read"
 	prints $'\tstlr\tx1, \\[x0\\]' \
 		"$VM/enter" llvm-objdump --disassemble-symbols="$HELPER" /usr/src/kernel-build/vmlinux
 }
