@@ -97,7 +97,7 @@ config! {
     ack_interval: u32 = 32,
     /// Requests form a stream, and share ACKs, only while they come this close together.
     stream_pause: Nanos = MS,
-    /// How long the ACK of such a stream is awaited before a consumer's verb flushes its requests. It
+    /// How long the ACK of unsignaled requests is awaited before a consumer's verb flushes them. It
     /// outlasts a scheduling stall, and only a peer that has gone makes the verb wait for all of it.
     late_ack_wait: Nanos = 250 * MS,
     /// The shortest timeout that uses up a retry. The default is that of timeout code 16, because

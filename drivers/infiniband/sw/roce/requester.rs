@@ -75,7 +75,7 @@ pub(crate) struct Requester {
     since_ack_request: u32,
     /// A request that leaves before this time is part of a stream, and need not ask for an ACK.
     share_ack_until: Nanos,
-    /// How long to expect the ACK that [`Requester::request_ack`] last asked for.
+    /// How long to expect the latest ACK that was asked for on behalf of unsignaled requests.
     late_ack_until: Nanos,
     /// This QP has had a local invalidate. Those wait until all earlier requests are acknowledged,
     /// so from then on every request asks for an ACK.

@@ -130,7 +130,8 @@ impl Qp {
         progress
     }
 
-    /// Asks for the ACK of requests that left without asking. Returns whether it is still expected.
+    /// Asks for the ACK of requests that left without asking. Returns whether that of any unsignaled
+    /// request is still expected.
     ///
     /// Entering the error state before it has come would flush requests that have long arrived.
     pub fn collect_ack<H: Host>(&mut self, now: Nanos, host: &mut H) -> bool {

@@ -191,6 +191,10 @@ impl Requester {
             if ack_request {
                 self.since_ack_request = 0;
                 self.timer.start_rtt_sample(cx.now, last);
+                if slot.request.ack_optional {
+                    // Its consumer gets no completion to wait for, and cannot know when the ACK is in.
+                    self.late_ack_until = cx.now.plus(cx.config().late_ack_wait);
+                }
             } else {
                 self.since_ack_request = self.since_ack_request.plus(sent.psns);
             }

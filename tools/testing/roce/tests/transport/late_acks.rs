@@ -123,6 +123,26 @@ fn a_collected_ack_saves_what_has_arrived_from_the_flush() {
 }
 
 #[test]
+fn the_ack_that_an_unsignaled_request_has_asked_for_is_awaited_too() {
+    let mut world = World::rc();
+    let [local, remote] = buffers(&mut world, 64);
+    let request = Request {
+        ack_optional: true,
+        ..remote.remote(WRITE)
+    };
+    world.ends[0].node.post(request, local);
+    world.run_for(30 * US, |_| {});
+    assert_eq!(world.ends[0].node.outstanding(), 1);
+    while collect_ack(&mut world) {
+        world.run_for(10 * US, |_| {});
+    }
+    world.ends[0].enter(State::Error);
+    world.finish();
+    assert_eq!(world.forward.log.len(), 1);
+    assert_eq!(world.ends[0].node.sent, [Status::Success]);
+}
+
+#[test]
 fn a_dead_peer_is_waited_for_only_briefly() {
     let mut world = World::rc();
     send_stream(&mut world);
