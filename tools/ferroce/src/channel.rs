@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The messages between `ferroce run` and its guest, which share one serial line.
+//! The messages between `ferroce run` and its guest, which share one pair of pipes.
 
 use crate::event::Event;
 use crate::job::{Job, Window};
@@ -14,12 +14,16 @@ use std::io::{self, BufReader, Read, Write};
 use std::marker::PhantomData;
 use std::sync::{Arc, Mutex, PoisonError};
 
+/// What a pipe holds, and so the most that one read brings.
+pub const PIPE_BYTES: usize = 64 << 10;
+const LENGTH_BYTES: usize = size_of::<usize>();
+
 #[derive(Serialize, Deserialize)]
 pub enum ToGuest {
     Job(Box<Job>),
-    /// Empty at the end. The next waits for [`FromGuest::InputTaken`], so that input which the
-    /// program does not read never holds up a signal.
-    Input(Vec<u8>),
+    /// Empty at the end. Only a few are sent ahead of their [`FromGuest::InputTaken`], so that input
+    /// which the program does not read neither piles up nor holds up a signal.
+    Input(#[serde(with = "serde_bytes")] Vec<u8>),
     Signal(i32),
     Resize(Window),
     /// Nobody reads this stream any more.
@@ -31,9 +35,9 @@ pub enum ToGuest {
 
 #[derive(Serialize, Deserialize)]
 pub enum FromGuest {
-    /// The line is raw, so the job can be sent.
+    /// Init is running, so the job can be sent.
     Booted,
-    Output(Stream, Vec<u8>),
+    Output(Stream, #[serde(with = "serde_bytes")] Vec<u8>),
     InputTaken,
     Event(Event),
     Tunnel(tunnel::Message),
@@ -72,7 +76,8 @@ impl<Sent, Received> Channel<Sent, Received> {
                 message: PhantomData,
             },
             receiver: Receiver {
-                line: BufReader::new(incoming),
+                line: BufReader::with_capacity(PIPE_BYTES, incoming),
+                body: Vec::new(),
                 message: PhantomData,
             },
         }
@@ -96,8 +101,10 @@ impl<T> Clone for Sender<T> {
 
 impl<T: Serialize> Sender<T> {
     pub fn send(&self, message: T) -> io::Result<()> {
-        let body = postcard::to_stdvec(&message).map_err(io::Error::other)?;
-        let frame = [&body.len().to_ne_bytes()[..], &body].concat();
+        let header = vec![0; LENGTH_BYTES];
+        let mut frame = postcard::to_extend(&message, header).map_err(io::Error::other)?;
+        let length = frame.len() - LENGTH_BYTES;
+        frame[..LENGTH_BYTES].copy_from_slice(&length.to_ne_bytes());
         let mut line = self.line.lock().unwrap_or_else(PoisonError::into_inner);
         line.write_all(&frame)
     }
@@ -111,17 +118,20 @@ impl Sender<FromGuest> {
 
 pub struct Receiver<T> {
     line: BufReader<File>,
+    /// The latest message's bytes. Its room serves the next one.
+    body: Vec<u8>,
     message: PhantomData<fn() -> T>,
 }
 
 impl<T: DeserializeOwned> Receiver<T> {
     pub fn receive(&mut self) -> Result<T> {
-        let mut length = [0; size_of::<usize>()];
+        let mut length = [0; LENGTH_BYTES];
         self.line.read_exact(&mut length)?;
         let length = usize::from_ne_bytes(length) as u64;
-        let mut body = Vec::new();
-        self.line.by_ref().take(length).read_to_end(&mut body)?;
-        Ok(postcard::from_bytes(&body)?)
+        let mut rest = self.line.by_ref().take(length);
+        self.body.clear();
+        rest.read_to_end(&mut self.body)?;
+        Ok(postcard::from_bytes(&self.body)?)
     }
 }
 

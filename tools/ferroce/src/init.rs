@@ -42,9 +42,7 @@ use cluster::Cluster;
 use follower::Follower;
 use nix::libc;
 use observers::Observers;
-use rustix::fs::{Mode, OFlags};
 use rustix::process::{self, Pid, Signal};
-use rustix::termios::{self, OptionalActions};
 use services::Forwards;
 use sites::Sites;
 use std::fs::{self, File};
@@ -53,8 +51,8 @@ use std::thread;
 use std::time::Duration;
 use streams::{Controls, Streams};
 
-/// The guest's end of the channel: `con1` on the kernel's command line.
-const LINE: &str = "/dev/tty1";
+/// The guest's end of the channel: `host_pipe` on the kernel's command line.
+const LINE: &str = "/dev/host-pipe";
 const HOSTFS_MAGIC: rustix::fs::FsWord = 0x00c0_ffee;
 /// The taints of a bad page, an oops, a warning and a soft lockup.
 const FAILURE_TAINTS: u64 = (1 << 5) | (1 << 7) | (1 << 9) | (1 << 14);
@@ -92,11 +90,7 @@ pub fn run() -> Result<u8> {
 }
 
 fn open_channel() -> Result<Channel<FromGuest, ToGuest>> {
-    let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC;
-    let line = File::from(rustix::fs::open(LINE, flags, Mode::empty())?);
-    let mut settings = termios::tcgetattr(&line)?;
-    settings.make_raw();
-    termios::tcsetattr(&line, OptionalActions::Now, &settings)?;
+    let line = File::options().read(true).write(true).open(LINE)?;
     // A panic of this process then shows in the kernel's log.
     rustix::stdio::dup2_stderr(File::create("/dev/kmsg")?)?;
     Ok(Channel::new(line.try_clone()?, line))

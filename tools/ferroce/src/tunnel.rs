@@ -39,7 +39,7 @@ pub struct Message {
 enum Kind {
     Open(Service),
     /// Empty at the end of its direction.
-    Data(Vec<u8>),
+    Data(#[serde(with = "serde_bytes")] Vec<u8>),
     /// One `Data` has been passed on.
     Taken,
     Reset,

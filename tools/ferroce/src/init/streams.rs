@@ -2,7 +2,7 @@
 
 //! The program's standard streams: pipes, and a terminal where the caller has one.
 
-use crate::channel::{FromGuest, Sender, Stream, StreamWriter};
+use crate::channel::{FromGuest, Sender, Stream, StreamWriter, PIPE_BYTES};
 use crate::job::{self, Stderr, Stdin, Window};
 use anyhow::Result;
 use rustix::pipe::{pipe_with, PipeFlags};
@@ -15,7 +15,6 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{mpsc, Arc};
 use std::thread::{self, JoinHandle};
 
-const OUTPUT_BYTES: usize = 64 << 10;
 const END_OF_FILE: u8 = 4;
 
 pub struct ProgramEnds {
@@ -136,7 +135,7 @@ impl Streams {
             stream,
         };
         self.outputs.push(thread::spawn(move || {
-            let mut buffer = vec![0; OUTPUT_BYTES];
+            let mut buffer = vec![0; PIPE_BYTES];
             // A terminal ends with an error.
             while let Ok(length @ 1..) = from.read(&mut buffer) {
                 let closed = controls.closed[stream as usize].load(Ordering::Relaxed);

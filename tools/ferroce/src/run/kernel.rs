@@ -132,7 +132,7 @@ impl Kernel {
             .args(host_arguments)
             .arg(format!("mem={}M", memory >> 20))
             .arg(format!("ncpus={cpus}"))
-            .arg(format!("con1=fd:{input},fd:{output}"))
+            .arg(format!("host_pipe={input},{output}"))
             .args([&format!("init=/proc/self/fd/{init}"), "--", "init"])
             .stdin(Stdio::null())
             .stdout(console.try_clone()?)

@@ -5,7 +5,7 @@
 use super::input;
 use super::services::{self, Published};
 use super::watch::{End, News};
-use crate::channel::{FromGuest, Outcome, Receiver, Sender, Stream, ToGuest};
+use crate::channel::{FromGuest, Outcome, Receiver, Sender, Stream, ToGuest, PIPE_BYTES};
 use crate::criteria::Criteria;
 use crate::event::Event;
 use crate::job::{Job, Stdin};
@@ -19,8 +19,8 @@ use std::os::fd::AsFd;
 use std::sync::{mpsc, Arc, Mutex, PoisonError};
 use std::thread;
 
-/// Well within the pipe to the guest, so that there is always room for a signal.
-const INPUT_BYTES: usize = 16 << 10;
+/// How many pieces of input may be under way.
+const INPUT_WINDOW: usize = 4;
 
 pub struct Relay {
     pub to_guest: Sender<ToGuest>,
@@ -57,11 +57,11 @@ impl Relay {
         self.to_watch.send(News::JobSent)?;
 
         let tunnels = services::start(published, self.to_guest.clone());
-        let (input_taken, may_send_input) = mpsc::channel();
+        let (input_taken, taken) = mpsc::channel();
         if stdin != Stdin::Unreadable {
             let to_guest = self.to_guest.clone();
             let to_watch = self.to_watch.clone();
-            thread::spawn(move || send_input(stdin, &to_guest, &to_watch, &may_send_input));
+            thread::spawn(move || send_input(stdin, &to_guest, &to_watch, &taken));
         }
 
         loop {
@@ -118,9 +118,10 @@ fn send_input(
     stdin: Stdin,
     to_guest: &Sender<ToGuest>,
     to_watch: &mpsc::Sender<News>,
-    may_send: &mpsc::Receiver<()>,
+    taken: &mpsc::Receiver<()>,
 ) -> Result<()> {
-    let mut buffer = [0; INPUT_BYTES];
+    let mut buffer = vec![0; PIPE_BYTES];
+    let mut under_way = 0;
     loop {
         let length = match input::read(stdin, &mut buffer) {
             Ok(length) => length,
@@ -134,6 +135,10 @@ fn send_input(
         if length == 0 {
             return Ok(());
         }
-        may_send.recv()?;
+        under_way += 1;
+        if under_way == INPUT_WINDOW {
+            taken.recv()?;
+            under_way -= 1;
+        }
     }
 }

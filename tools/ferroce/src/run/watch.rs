@@ -2,7 +2,7 @@
 
 //! The main thread of a run: it keeps the time limit and passes signals on.
 //!
-//! It never touches the caller's streams, which may block for ever.
+//! It never touches the caller's streams or the channel, either of which may block for ever.
 
 use super::terminal;
 use crate::channel::{Outcome, Sender, ToGuest};
@@ -10,6 +10,7 @@ use crate::event::Event;
 use crate::report::Journal;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGWINCH};
 use std::sync::{mpsc, Arc, Mutex, PoisonError};
+use std::thread;
 use std::time::{Duration, Instant};
 
 /// After a timeout, how long the guest has to hand over its output.
@@ -42,7 +43,7 @@ struct Interrupt {
 }
 
 pub struct Watch {
-    to_guest: Sender<ToGuest>,
+    to_guest: mpsc::Sender<ToGuest>,
     journal: Arc<Mutex<Journal>>,
     limit: Duration,
     /// The end of the limit, and after that of the grace.
@@ -60,8 +61,15 @@ impl Watch {
         journal: Arc<Mutex<Journal>>,
     ) -> Self {
         let limit = limit.unwrap_or_default();
+        let (queue, queued) = mpsc::channel();
+        thread::spawn(move || {
+            for message in queued {
+                // A guest that has gone cannot take a message, and the relay reports that.
+                let _ = to_guest.send(message);
+            }
+        });
         Self {
-            to_guest,
+            to_guest: queue,
             journal,
             limit,
             deadline: (!limit.is_zero()).then_some(Instant::now() + limit),
@@ -143,7 +151,7 @@ impl Watch {
     }
 
     fn send(&self, message: ToGuest) {
-        // A guest that has gone cannot take a message, and the relay reports that.
+        // Its thread lives for as long as the watch does.
         let _ = self.to_guest.send(message);
     }
 }
