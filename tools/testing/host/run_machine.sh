@@ -2,8 +2,8 @@
 # SPDX-License-Identifier: GPL-2.0
 # shellcheck source-path=SCRIPTDIR disable=SC2016
 #
-# The guest of `ferroce run` is a faithful machine: its memory, threads, signals and
-# debuggers. The programs are the tree's.
+# The guest of `ferroce run` is a faithful machine: its clock, memory, threads, signals
+# and debuggers. The programs are the tree's.
 
 source "$(dirname "$0")/lib/cases.sh"
 source "$(dirname "$0")/lib/tree.sh"
@@ -90,7 +90,7 @@ stress() {
 }
 
 step "the programs are built" build
-for program in coherence size threads signals; do
+for program in clock coherence size threads signals; do
 	test_case "$program" as_outside "$program"
 done
 test_case "it has a NUMA node" has_a_node
