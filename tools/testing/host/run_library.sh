@@ -20,6 +20,7 @@ build() {
 	compile poller.so -shared -fPIC
 	compile poller_asan -fsanitize=address
 	compile poller_tsan -fsanitize=thread
+	cc -g -o bursts "$HOST_LIB/bursts.c" -libverbs
 }
 
 # polls RUNNER ARGUMENT...: all completions come, and nobody has anything to say.
@@ -60,5 +61,6 @@ test_case AddressSanitizer polls run ./poller_asan
 test_case ThreadSanitizer polls run ./poller_tsan
 test_case "ThreadSanitizer, in strict mode" polls run --strict ./poller_tsan
 test_case "with the tree's rdma-core" polls in_tree ./poller
+test_case "no request is left without a doorbell" prints '^3000 bursts' run ./bursts
 test_case "an rdma-core on LD_LIBRARY_PATH" covers_own_rdma_core
 test_case "the library loads with glibc 2.14" needs_no_new_glibc

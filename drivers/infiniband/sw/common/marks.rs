@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What the guest's library writes in a ring, beside the requests, for strict mode to read.
+//! What the guest's library and the driver tell each other in a ring, beside the requests.
 //!
 //! The library sees the program's calls, which the driver does not. It leaves its marks in the ring
 //! so that each is there by the time that its request is, and needs no system call. Every mark is
-//! a `u32`. A process may write anything there, which can only spoil the reports about itself.
+//! a `u32`. A process may write anything there, which can only harm itself.
 
 use core::num::NonZeroU32;
 
@@ -26,8 +26,14 @@ impl Site {
 
 /// The offsets of the marks in a ring's header. They lie in the padding of `struct rxe_queue_buf`.
 pub mod offset {
+    /// Written by the driver, in a send ring: it is bound to look at the ring again. So a post needs
+    /// no doorbell, unless the ring then holds more requests than this. It is 0 in strict mode.
+    ///
+    /// The driver clears it and then looks, and the library posts and then reads it. Each needs a
+    /// full barrier in between.
+    pub const DOORBELL_WAIVER: usize = 60;
     /// Written by the driver: the offset of an array that has the [site](super::Site) of each
-    /// slot's request. It is 0 if the ring has none, and then the other marks mean nothing.
+    /// slot's request. It is 0 if the ring has none, and then the marks below mean nothing.
     pub const SITES: usize = 64;
     /// Written by the library, in a send ring: the site of the QP's latest `ibv_modify_qp()`.
     pub const MODIFIED_AT: usize = 68;

@@ -5,13 +5,13 @@
 //! The driver cannot see a poll, so it is told how many send completions each QP has given out. And
 //! the completions of a QP that has been destroyed are dropped, as most adapters' libraries do.
 
-use crate::abi::{Context, CqEx, Object, Qp, Wc, WC_RECV, WC_SUCCESS};
+use crate::abi::{CqEx, Object, Qp, Wc, WC_RECV, WC_SUCCESS};
 use crate::call::Call;
 use crate::lock::Lock;
 use crate::provider::{Original, Table};
 use crate::records::Records;
 use crate::ring::Ring;
-use crate::{init, switches};
+use crate::{doorbell, switches};
 use alloc::collections::BTreeMap;
 use core::ffi::c_int;
 use core::slice;
@@ -171,42 +171,7 @@ unsafe fn see(cq: *mut Object, qp_num: u32, status: u32, opcode: u32) -> Fate {
         unsafe { Call::new(c"ibv_poll_cq", context) }.list(Step::Receive, 1);
     } else if member.send_ring.is_some_and(|ring| ring.count_poll()) {
         // SAFETY: A CQ's context is open.
-        ring_doorbell(unsafe { &*context }, member.handle);
+        doorbell::ring(unsafe { &*context }, member.handle);
     }
     Fate::Kept
-}
-
-/// `struct ib_uverbs_cmd_hdr`, and `struct ib_uverbs_post_send` with no requests.
-#[repr(C)]
-struct Doorbell {
-    command: u32,
-    in_words: u16,
-    out_words: u16,
-    response: *mut u32,
-    qp_handle: u32,
-    wr_count: u32,
-    sge_count: u32,
-    wqe_size: u32,
-}
-
-/// Has the driver look at the QP with `handle`. The provider does so only with a post.
-fn ring_doorbell(context: &Context, qp_handle: u32) {
-    const IB_USER_VERBS_CMD_POST_SEND: u32 = 28;
-    /// The size of `struct ib_uverbs_send_wr`.
-    const WQE_SIZE: u32 = 56;
-
-    let mut response = 0;
-    let doorbell = Doorbell {
-        command: IB_USER_VERBS_CMD_POST_SEND,
-        in_words: (size_of::<Doorbell>() / 4) as u16,
-        out_words: 1,
-        response: &mut response,
-        qp_handle,
-        wr_count: 0,
-        sge_count: 0,
-        wqe_size: WQE_SIZE,
-    };
-    let bytes = (&raw const doorbell).cast();
-    // SAFETY: The kernel reads the command, and writes one word to `response`.
-    init::unnoticed(|| unsafe { libc::write(context.cmd_fd, bytes, size_of::<Doorbell>()) });
 }

@@ -5,8 +5,9 @@
 //! libibverbs loads it as if it were one more provider, just after the rxe provider. It offers no
 //! device. It has [`provider`] wrap the operations of each context that is opened from then on.
 //!
-//! It mends the provider's extended polling, and fails the calls that never reach the driver when a
-//! rule or an adapter's profile says so. In strict mode it also tells the driver and init where the program made each call.
+//! It mends the provider's extended polling, and leaves out needless doorbells. It fails the calls
+//! that never reach the driver when a rule or an adapter's profile says so. In strict mode it also
+//! tells the driver and init where the program made each call.
 //!
 //! It runs on the machine's C library, which may be far older than the one that it was built with.
 //! So it does without `std`, and calls only what `libc.so.6` has had since glibc 2.14.
@@ -20,6 +21,7 @@ mod ah;
 mod call;
 mod completions;
 mod cq;
+mod doorbell;
 mod extended_poll;
 mod extended_post;
 mod imports;
@@ -39,9 +41,18 @@ mod switches;
 mod unfit;
 
 use core::alloc::{GlobalAlloc, Layout};
+use core::ffi::{c_int, c_void};
 
 #[link(name = "c")]
-extern "C" {}
+extern "C" {
+    /// What `pthread_atfork()` calls. Only this has always been in `libc.so.6`.
+    fn __register_atfork(
+        prepare: Option<extern "C" fn()>,
+        parent: Option<extern "C" fn()>,
+        child: Option<extern "C" fn()>,
+        library: *mut c_void,
+    ) -> c_int;
+}
 
 /// The dynamic linker calls this when it has loaded the library.
 #[used]
@@ -50,9 +61,19 @@ static CONSTRUCTOR: extern "C" fn() = start;
 
 extern "C" fn start() {
     switches::map();
-    stack::prepare_for_forks();
+    // SAFETY: libibverbs never unloads a provider, so the handler stays.
+    unsafe { __register_atfork(None, None, Some(after_fork), core::ptr::null_mut()) };
     provider::intercept();
     rdma_cm::intercept();
+}
+
+/// Another thread may hold a lock while one forks, and would never unlock it in the child.
+extern "C" fn after_fork() {
+    // SAFETY: The child has only this thread.
+    unsafe {
+        stack::reset_locks();
+        ring::reset_locks();
+    }
 }
 
 struct Malloc;

@@ -9,7 +9,9 @@
 use crate::abi::{Context, Operation, Operations, VerbsContext};
 use crate::call::Call;
 use crate::imports::Import;
-use crate::{ah, completions, cq, memory, posts, profiles, qp, rdma_cm, ring, srq, switches};
+use crate::{
+    ah, completions, cq, doorbell, memory, posts, profiles, qp, rdma_cm, ring, srq, switches,
+};
 use core::ffi::{c_int, c_void, CStr};
 use core::marker::PhantomData;
 use core::sync::atomic::{AtomicPtr, Ordering};
@@ -135,9 +137,10 @@ pub fn intercept() {
     // SAFETY: These are the functions' types.
     unsafe {
         SET_OPS.redirect(c"verbs_set_ops", set_ops);
+        ring::intercept();
+        doorbell::intercept();
         if switches::is_strict() {
             GET_CONTEXT.redirect(c"ibv_cmd_get_context", get_context);
-            ring::intercept();
             ah::intercept();
         }
     }

@@ -6,7 +6,7 @@ use crate::abi::{Context, Object, Qp, QpAttr, QpInitAttr, QpInitAttrEx, QPS_RESE
 use crate::call::Call;
 use crate::posts::{Queue, RECEIVE_QUEUES, SEND_QUEUES};
 use crate::provider::{Original, Table};
-use crate::{ah, completions, extended_post, init, ring, switches};
+use crate::{ah, completions, doorbell, extended_post, init, ring, switches};
 use core::ffi::{c_int, c_void};
 use core::ptr;
 use rxe_common::event::Transport;
@@ -36,8 +36,8 @@ pub fn wrap(table: &mut Table) {
     // SAFETY: These are the functions' types.
     unsafe {
         table.wrap_extended(table.shown.create_qp, &CREATE_QP_EX, create_qp_ex);
+        table.wrap(table.shown.create_qp, &CREATE_QP, create_qp);
         if switches::is_strict() {
-            table.wrap(table.shown.create_qp, &CREATE_QP, create_qp);
             table.wrap(table.shown.modify_qp, &MODIFY_QP, modify_qp);
             table.wrap(table.shown.destroy_qp, &DESTROY_QP, destroy_qp);
             table.wrap(table.shown.attach_mcast, &ATTACH_MCAST, attach_mcast);
@@ -79,14 +79,20 @@ unsafe extern "C" fn create_qp_ex(context: *mut Context, attr: *mut QpInitAttrEx
 ///
 /// `make` returns null, or a new QP whose capacity it has written to `attr`.
 unsafe fn create(call: Call, attr: *mut QpInitAttr, make: impl FnOnce() -> *mut Qp) -> *mut Qp {
-    if !switches::is_strict() {
-        return make();
-    }
     let mut qp = ptr::null_mut();
     let rings = ring::mapped_by(|| {
         qp = make();
         !qp.is_null()
     });
+    // SAFETY: The caller vouches for it.
+    if let Some(qp) = unsafe { qp.as_ref() } {
+        doorbell::add_qp(qp, rings.last);
+    }
+    if !switches::is_strict() {
+        return qp;
+    }
+
+    let rings = rings.with_sites();
     // SAFETY: The caller vouches for it.
     let attr = unsafe { &*attr };
     let cap = attr.cap;
@@ -127,22 +133,16 @@ fn check_size(profile: &Profile, attr: &QpInitAttr) -> Result<(), Excess> {
         IBV_QPT_UD => Transport::Ud,
         _ => return Ok(()),
     };
-    let has_receives = attr.srq.is_null();
-    let size = QpSize {
+    let mut size = QpSize {
         max_send_wr: attr.cap.max_send_wr,
-        max_recv_wr: if has_receives {
-            attr.cap.max_recv_wr
-        } else {
-            0
-        },
+        max_recv_wr: attr.cap.max_recv_wr,
         max_send_sge: attr.cap.max_send_sge,
-        max_recv_sge: if has_receives {
-            attr.cap.max_recv_sge
-        } else {
-            0
-        },
+        max_recv_sge: attr.cap.max_recv_sge,
         max_inline_data: attr.cap.max_inline_data,
     };
+    if !attr.srq.is_null() {
+        size = size.without_receives();
+    }
     profile.check_qp(transport, &size)?;
     profile.check_budget(transport, &size)
 }

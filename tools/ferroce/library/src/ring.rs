@@ -8,7 +8,7 @@ use crate::lock::Lock;
 use crate::provider::Original;
 use core::ffi::{c_int, c_void};
 use core::ptr::{self, NonNull};
-use core::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, Ordering};
+use core::sync::atomic::{fence, AtomicPtr, AtomicU32, AtomicU64, Ordering};
 use rxe_common::marks::offset;
 
 type Mmap =
@@ -27,14 +27,25 @@ static WATCHED_THREAD: AtomicU64 = AtomicU64::new(0);
 static LAST: AtomicPtr<c_void> = AtomicPtr::new(ptr::null_mut());
 static LAST_BUT_ONE: AtomicPtr<c_void> = AtomicPtr::new(ptr::null_mut());
 
-/// A ring that has marks. Its holder forgets it before the provider unmaps it.
+/// A ring. It is used only while its QP or SRQ has it mapped.
 #[derive(Clone, Copy)]
 pub struct Ring(NonNull<c_void>);
 
-/// The rings that one call of the provider has mapped, if they have marks.
+/// The rings that one call of the provider has mapped.
 pub struct Mapped {
     pub last: Option<Ring>,
     pub last_but_one: Option<Ring>,
+}
+
+impl Mapped {
+    /// Those in which requests can be marked with their sites.
+    pub fn with_sites(self) -> Self {
+        let has_sites = |ring: &Ring| ring.load(offset::SITES) != 0;
+        Self {
+            last: self.last.filter(has_sites),
+            last_but_one: self.last_but_one.filter(has_sites),
+        }
+    }
 }
 
 /// # Safety
@@ -46,6 +57,17 @@ pub unsafe fn intercept() {
         MMAP.redirect(c"mmap", mmap);
         MMAP.redirect(c"mmap64", mmap);
     }
+}
+
+/// # Safety
+///
+/// No other thread exists.
+pub unsafe fn reset_locks() {
+    // SAFETY: The caller vouches for it.
+    unsafe { WATCH.reset(()) };
+    LAST.store(ptr::null_mut(), Ordering::Relaxed);
+    LAST_BUT_ONE.store(ptr::null_mut(), Ordering::Relaxed);
+    WATCHED_THREAD.store(0, Ordering::Relaxed);
 }
 
 unsafe extern "C" fn mmap(
@@ -79,7 +101,7 @@ pub fn mapped_by(call: impl FnOnce() -> bool) -> Mapped {
             mapping.swap(ptr::null_mut(), Ordering::Relaxed),
         )?);
         // After a failure the provider has unmapped it again.
-        (has_succeeded && ring.load(offset::SITES) != 0).then_some(ring)
+        has_succeeded.then_some(ring)
     };
     Mapped {
         last: take(&LAST),
@@ -102,6 +124,14 @@ impl Ring {
         let first_used = self.load(CONSUMER_INDEX);
         let after_free = first_used.wrapping_sub(1);
         after_free.wrapping_sub(self.load(PRODUCER_INDEX)) & self.load(INDEX_MASK)
+    }
+
+    /// Whether the driver must be told of the requests that have just been posted.
+    pub fn needs_doorbell(&self) -> bool {
+        fence(Ordering::SeqCst);
+        let waiver = self.load(offset::DOORBELL_WAIVER);
+        let posted = self.load(INDEX_MASK) - self.room();
+        waiver == 0 || posted > waiver
     }
 
     /// Marks the slots at `places` after the last posted request with `site`, as far as they are free.

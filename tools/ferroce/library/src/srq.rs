@@ -62,7 +62,8 @@ unsafe fn create(
     let rings = ring::mapped_by(|| {
         srq = make();
         !srq.is_null()
-    });
+    })
+    .with_sites();
     // SAFETY: The caller vouches for it.
     let size = unsafe { &(*attr).attr };
     let call = call.counts_as(Verb::CreateSrq);
@@ -95,7 +96,7 @@ unsafe extern "C" fn modify_srq(srq: *mut Object, attr: *mut SrqAttr, mask: c_in
                 error == 0
             });
             // After a failure it is not known whether the old ring is still mapped.
-            queue.ring = rings.last;
+            queue.ring = rings.with_sites().last;
         }
         _ => error = modify(),
     }

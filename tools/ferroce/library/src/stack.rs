@@ -11,7 +11,7 @@ use crate::init;
 use crate::lock::Lock;
 use alloc::boxed::Box;
 use core::arch::asm;
-use core::ffi::{c_int, c_void};
+use core::ffi::c_void;
 use ferroce_protocol::{Message, MOST_FRAMES};
 use framehop::x86_64::{CacheX86_64, UnwindRegsX86_64};
 use framehop::Unwinder;
@@ -25,16 +25,6 @@ const TRACER_BITS: u32 = 4;
 
 static TRACERS: [Lock<Option<Box<Tracer>>>; 1 << TRACER_BITS] =
     [const { Lock::new(None) }; 1 << TRACER_BITS];
-
-extern "C" {
-    /// What `pthread_atfork()` calls. Only this has always been in `libc.so.6`.
-    fn __register_atfork(
-        prepare: Option<extern "C" fn()>,
-        parent: Option<extern "C" fn()>,
-        child: Option<extern "C" fn()>,
-        library: *mut c_void,
-    ) -> c_int;
-}
 
 #[derive(Clone, Copy, Default)]
 struct KnownStack {
@@ -175,15 +165,12 @@ pub fn site() -> u32 {
     tracer.site(pc, UnwindRegsX86_64::new(pc, sp, bp))
 }
 
-/// Another thread may be unwinding while one forks, and would never unlock in the child.
-pub fn prepare_for_forks() {
-    extern "C" fn in_child() {
-        for tracer in &TRACERS {
-            // SAFETY: The child has only this thread.
-            unsafe { tracer.reset(None) };
-        }
+/// # Safety
+///
+/// No other thread exists.
+pub unsafe fn reset_locks() {
+    for tracer in &TRACERS {
+        // SAFETY: The caller vouches for it.
+        unsafe { tracer.reset(None) };
     }
-
-    // SAFETY: libibverbs never unloads a provider, so the handler stays.
-    unsafe { __register_atfork(None, None, Some(in_child), core::ptr::null_mut()) };
 }

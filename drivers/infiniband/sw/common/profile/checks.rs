@@ -22,6 +22,17 @@ pub struct QpSize {
     pub max_inline_data: u32,
 }
 
+impl QpSize {
+    /// The size of a QP with an SRQ, for which the verbs ignore what was asked for receives.
+    pub fn without_receives(self) -> Self {
+        Self {
+            max_recv_wr: 0,
+            max_recv_sge: 0,
+            ..self
+        }
+    }
+}
+
 /// A send request's operation, as far as profiles tell them apart.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Operation {

@@ -65,6 +65,9 @@ pub(crate) struct SendQueue {
     pub(crate) adapter_limits: Option<RequestLimits>,
     /// How the latest request that those have refused was beyond them.
     pub(crate) excess: Option<Excess>,
+    /// Strict mode must see each post before the program goes on, and so waives no doorbell.
+    pub(crate) may_waive_doorbells: bool,
+    has_waived_doorbells: bool,
     /// The ring's index for request 0.
     base: u32,
     /// The index of the request that completes next.
@@ -97,6 +100,8 @@ impl SendQueue {
             keeps_unsignaled: false,
             adapter_limits: None,
             excess: None,
+            may_waive_doorbells: false,
+            has_waived_doorbells: false,
             base: 0,
             oldest: 0,
             slots: SendSlots::new(slots, &limits)?,
@@ -124,6 +129,28 @@ impl SendQueue {
         } else {
             u32::MAX
         }
+    }
+
+    /// Tells the poster that its doorbells are not needed, unless the queue should grow.
+    ///
+    /// The QP must not become idle before it [requires them](Self::require_doorbells) again.
+    #[inline]
+    pub(crate) fn waive_doorbells(&mut self) {
+        if self.may_waive_doorbells {
+            self.ring.waive_doorbells(self.grows_beyond());
+            self.has_waived_doorbells = true;
+        }
+    }
+
+    /// Ends a waiver. Returns whether there was one, and so whether the ring needs another look.
+    #[inline]
+    pub(crate) fn require_doorbells(&mut self) -> bool {
+        if !self.has_waived_doorbells {
+            return false;
+        }
+        self.has_waived_doorbells = false;
+        self.ring.require_doorbells();
+        true
     }
 
     /// The transport's state for the fetched request `index`.
@@ -290,6 +317,7 @@ impl SendQueue {
 
     /// Forgets all that is posted, and starts again from request 0.
     pub(crate) fn discard(&mut self) {
+        self.require_doorbells();
         self.base = self.ring.producer();
         self.oldest = 0;
         self.excess = None;

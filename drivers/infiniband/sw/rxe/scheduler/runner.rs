@@ -136,6 +136,13 @@ impl<'a> Runner<'a> {
             };
 
             let decision = policy::decide(&self.budget, &pending);
+            let sends = &mut owned.engine.resources.queues.sends;
+            if decision == Decision::Idle && sends.require_doorbells() {
+                // A request may have been posted since the last step, with no doorbell.
+                now = clock::now();
+                left = None;
+                continue;
+            }
             if let (Decision::Step(packets), None) = (decision, left) {
                 task.expects_reply
                     .write_once(policy::expects_reply(&pending));
@@ -159,6 +166,9 @@ impl<'a> Runner<'a> {
                     return;
                 }
                 Decision::Yield | Decision::WakeWorker => {
+                    if pending.is_stream && self.budget.caller == Caller::Doorbell {
+                        sends.waive_doorbells();
+                    }
                     drop(guard);
                     task.hand_over(now);
                     return;
@@ -241,6 +251,9 @@ impl<'a> Runner<'a> {
             left.more = true;
         }
         stream.record(&traffic, now);
+        if traffic.short_unsignaled > 0 && stream.is_flowing(now) {
+            engine.resources.queues.sends.waive_doorbells();
+        }
         self.budget.steps = self.budget.steps.saturating_add(1);
         self.budget.need_resched = self.preemption.is_some_and(PreemptGuard::need_resched);
         Some(left)

@@ -5,6 +5,8 @@
 //! A stream is left to a worker, which handles many of its messages in one step. Seeing a stream in
 //! the posts makes 64-byte WRITEs seven times as fast. Seeing one in the arrivals gives NVMe-oF a
 //! fifth more 4 KiB reads.
+//!
+//! While a worker has a stream of posts, the send queue waives its poster's doorbells.
 
 use crate::engine::Traffic;
 use roce::Nanos;

@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Reads the [marks](rxe_common::marks) that the guest's library leaves in a ring.
+//! The driver's side of the [marks](rxe_common::marks) that it shares with the guest's library.
 
 use super::Ring;
-use core::sync::atomic::Ordering::{Acquire, Release};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use kernel::sync::barrier::{smp_mb, Full};
 use rdma::span::Target;
 use rxe_common::marks::{offset, Site};
 
@@ -11,6 +12,20 @@ use rxe_common::marks::{offset, Site};
 pub(super) const SITE_LEN: usize = size_of::<u32>();
 
 impl Ring {
+    /// Lets the library post without a doorbell, until the ring holds `most` requests.
+    #[inline]
+    pub(crate) fn waive_doorbells(&self, most: u32) {
+        let waiver = self.buffer.word::<{ offset::DOORBELL_WAIVER }>();
+        waiver.store(most, Relaxed);
+    }
+
+    /// After this, a request is either seen by the next look at the ring, or has a doorbell.
+    #[inline]
+    pub(crate) fn require_doorbells(&self) {
+        self.waive_doorbells(0);
+        smp_mb(Full);
+    }
+
     /// Where the program posted entry `index`.
     #[inline]
     pub(crate) fn site(&self, index: u32) -> Option<Site> {

@@ -51,8 +51,7 @@ fn check_size(init: &Init<'_, Rxe>) -> Result<(), Excess> {
         max_inline_data: asked.max_inline_data,
     };
     if init.srq.is_some() {
-        size.max_recv_wr = 0;
-        size.max_recv_sge = 0;
+        size = size.without_receives();
     }
     profile(init).check_qp(transport(init.kind), &size)?;
     // An adapter lays out the queues of kernel consumers in another way.
@@ -102,6 +101,7 @@ fn send_queue(init: &Init<'_, Rxe>, strict: Setting) -> Result<SendQueue> {
     let ring = Arc::new(ring, GFP_KERNEL_ACCOUNT)?;
     let mut sends = SendQueue::new(ring, limits, asked, init.signal_all)?;
     sends.keeps_unsignaled = strict.has(Check::SendQueueOverflow);
+    sends.may_waive_doorbells = context.is_some() && !strict.is_on();
     sends.adapter_limits = profile(init).request_limits();
     Ok(sends)
 }
