@@ -26,9 +26,10 @@ SHARE = -C "$(or $(DIR),$(filter-out /,$(PWD)),.)"
 override CMD := $(value CMD)
 override ONLY := $(value ONLY)
 override BASE := $(value BASE)
+override COMMAND := $(value COMMAND)
 override KERNEL_SERIES := $(value KERNEL_SERIES)
 override LINUX_SOURCE := $(value LINUX_SOURCE)
-export CMD ONLY BASE KERNEL_SERIES LINUX_SOURCE
+export CMD ONLY BASE COMMAND KERNEL_SERIES LINUX_SOURCE
 
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
@@ -111,6 +112,7 @@ soak: $(GUEST)
 ##   make bench        compare with the C driver, siw and TCP [CASES='name ...']
 ##                     [ROUNDS=3] [WITH='ferroce c siw tcp']; CASES=list names them
 ##     BASE=COMMIT     with that commit's module too; WITH='ferroce base' for no other
+##     COMMAND=PATH    time that bin/ferroce in the cases start and machine
 ##   make profile CASES=name   show where the kernel spends a case's time
 bench profile: $(GUEST)
 	@tools/testing/bench/run \

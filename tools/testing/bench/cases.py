@@ -72,13 +72,23 @@ def large(verb: str, mtu: int) -> Case:
     name = f"{verb}-1m" if mtu == 1024 else f"{verb}-1m-{mtu}"
     title = f"1 MiB {verb.upper()}s, MTU {mtu}"
     return bandwidth(
-        name, "sizes", title, verb=verb, size=1 << 20, mtu=mtu, options="-t 4", rivals=BOTH
+        name,
+        "sizes",
+        title,
+        verb=verb,
+        size=1 << 20,
+        mtu=mtu,
+        options="-t 4",
+        rivals=BOTH,
+        baseline="limit",
     )
 
 
 def latency(name: str, group: str, title: str, verb: str, network: str = "veth") -> Case:
     command = f"latency ib_{verb}_lat"
-    rivals = {"siw": command, "tcp": "tcp_latency"} if verb == "send" else {}
+    rivals = {"siw": command}
+    if verb == "send":
+        rivals["tcp"] = "tcp_latency"
     # Over veth a sample lasts a fraction of a second, so the host's noise shows most.
     repeats = 3 if network == "veth" else 1
     return Case(name, group, network, command, (Row(title, "µs"),), rivals, repeats=repeats)
@@ -125,7 +135,12 @@ CASES = [
     lossy("delay", "WRITE, 1 ms delay", "delay 1ms", None),
     lossy("reorder", "WRITE, 1 ms delay, 1% reordered", "delay 1ms reorder 1%", "delay"),
     bandwidth("write-8", "sizes", "8-byte WRITEs", size=8, rivals=BOTH),
+    bandwidth("send-64", "sizes", "64-byte SENDs", verb="send", size=64, rivals=BOTH),
+    bandwidth("read-64", "sizes", "64-byte READs", verb="read", size=64, rivals=BOTH),
+    bandwidth("write-3000", "sizes", "3,000-byte WRITEs", size=3000, rivals=BOTH),
     bandwidth("write-4k", "sizes", "4 KiB WRITEs", size=4096, rivals=BOTH),
+    bandwidth("write-6000", "sizes", "6,000-byte WRITEs", size=6000, rivals=BOTH),
+    Case("limit", "sizes", "veth", "copy_and_checksum", (Row("Copies and CRCs alone", "MiB/s"),)),
     *(large(verb, mtu) for mtu in (1024, 4096) for verb in ("write", "read", "send")),
     latency("read-latency", "sizes", "8-byte READ latency", "read"),
     bandwidth("qps-16", "sharing", "WRITE on 16 QPs", options="-q 16 -t 8", baseline="write"),

@@ -14,7 +14,14 @@ STAGE=''
 source /ferroce/tools/testing/bench/workloads.sh
 
 printf '%s\t%s\n' kernel "$(uname -r)" accelerator "$ACCELERATOR" cpus "$(nproc)" \
-	>"$OUTPUT/machine.tsv"
+	>"$OUTPUT/guest.tsv"
+
+# Programs get the library that `ferroce run` gives them.
+if [[ $ACCELERATOR == native ]]; then
+	provider=$(basename /usr/lib/*/libibverbs/librxe-rdmav*.so)
+	ln -s /ferroce/build/dist/lib/ferroce/libferroce.so "/tmp/libferroce-${provider#*-}"
+	export RDMAV_DRIVERS=rxe:/tmp/libferroce
+fi
 
 start_profiling() {
 	PROFILING=yes DURATION=6

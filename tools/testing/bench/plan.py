@@ -11,8 +11,9 @@ from cases import CASES, CONTENDERS, OUTPUT, Case
 
 # Not a case of the guest: the transport crate, timed on the host.
 NATIVE = "native"
-# Nor is this: what it costs to start `ferroce run`.
+# Nor are these: what it costs to start `ferroce run`, and to run a program there.
 START = "start"
+MACHINE = "machine"
 
 
 def plan(cases: list[Case], contenders: list[str], rounds: int) -> Iterator[str]:
@@ -44,14 +45,15 @@ def main() -> None:
             print(f"{case.group:8} {case.name:24} {case.rows[0].title}")
         print(f"{NATIVE:33} The transport crate on the host")
         print(f"{START:33} Starting ferroce run")
+        print(f"{MACHINE:33} Programs under ferroce run, beside the machine")
         return
 
     is_uml = args.kernel == "native"
-    names = args.names or [*groups, NATIVE, *([START] if is_uml else [])]
+    names = args.names or [*groups, NATIVE, *([START, MACHINE] if is_uml else [])]
     contenders = [name for name in CONTENDERS if name != "base" or args.has_base]
     if args.contenders is not None:
         contenders = args.contenders.split()
-    if unknown := set(names) - {NATIVE, START, *groups, *(case.name for case in CASES)}:
+    if unknown := set(names) - {NATIVE, START, MACHINE, *groups, *(case.name for case in CASES)}:
         parser.error(f"no such case: {', '.join(unknown)}")
     if not contenders or not set(contenders) <= set(CONTENDERS):
         parser.error(f"the contenders are: {' '.join(CONTENDERS)}")
@@ -80,8 +82,8 @@ def main() -> None:
         if lines := list(plan(chosen, contenders, args.rounds)):
             start = ["start_profiling"] if args.profile else []
             (OUTPUT / file).write_text("\n".join([*start, *lines, "leave_network", ""]))
-    for name in {NATIVE, START} & set(names):
-        (OUTPUT / f"{name}.plan").touch()
+    for name in {NATIVE, START, MACHINE} & set(names):
+        (OUTPUT / f"{name}.plan").write_text(f"{args.rounds}\n")
 
 
 if __name__ == "__main__":

@@ -94,7 +94,7 @@ def render(table: Table) -> Iterator[str]:
 def describe_machine() -> dict[str, str]:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     host = f"{os.cpu_count()} cores of {model[1] if model else 'an unknown CPU'}"
-    facts = read_table("machine.tsv") + read_table("base.tsv")
+    facts = read_table("guest.tsv") + read_table("base.tsv")
     return {"host": host} | {key: value for key, value in facts}
 
 
@@ -121,6 +121,7 @@ def main() -> None:
     figures, machine, native = read_figures(), describe_machine(), read_table("native.tsv")
     rounds = describe_rounds(figures)
     start = read_table("start.tsv")
+    beside = read_table("machine.tsv")
     how = GUESTS.get(machine.get("accelerator", ""))
     setting = f"Linux {machine.get('kernel')}, {machine.get('cpus')} CPUs {how}, {rounds}."
     tables = (
@@ -129,6 +130,7 @@ def main() -> None:
         cpu_table(figures),
         [["The transport on the host", "ns per packet"], *native],
         [["ferroce run", "Unit", "Median", "Worst"], *start],
+        [["Program", "Unit", "Machine", "ferroce run", "Ratio"], *beside],
     )
     lines = [f"Host: {machine['host']}.", *([f"Guest: {setting}"] if figures else [])]
     if "base" in machine:
@@ -142,6 +144,10 @@ def main() -> None:
         "figures": [as_json(figure) for figure in figures],
         "native_ns_per_packet": {name: float(value) for name, value in native},
         "start": {name: float(median) for name, _, median, _ in start},
+        "beside_machine": {
+            name: {"machine": float(outside), "guest": float(inside)}
+            for name, _, outside, inside, _ in beside
+        },
     }
     (OUTPUT / "results.json").write_text(json.dumps(everything, indent=1) + "\n")
     if svg := chart.draw([f for f in figures if f.case.group in CHARTED_GROUPS], setting):

@@ -170,6 +170,10 @@ stall() {
 	emit "$(grep -oP 'longest_stall_ms=\K[0-9]+' "$FLOW_LOG")"
 }
 
+copy_and_checksum() {
+	emit "$("$OUTPUT/limit")"
+}
+
 memory() {
 	emit "$(footprint contexts 2000)"
 	emit "$(footprint qps 1000)"
