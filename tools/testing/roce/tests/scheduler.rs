@@ -14,7 +14,9 @@ mod policy;
 mod stream;
 
 use engine::Traffic;
-use policy::{decide, Arrival, Budget, Caller, Caller::*, Decision, Decision::*, Pending};
+use policy::{
+    decide, next_expiry, Arrival, Budget, Caller, Caller::*, Decision, Decision::*, Pending,
+};
 use roce::{Flight, Progress};
 use simulator::{Random, MS, US};
 use stream::Stream;
@@ -332,4 +334,15 @@ fn a_ping_pong_is_no_stream() {
     assert!(!flows(&[UNSIGNALED, SIGNALED], 10 * US));
     assert!(!flows(&[SIGNALED], 10 * US));
     assert!(!flows(&[UNSIGNALED], 20 * MS));
+}
+
+#[test]
+fn distant_timers_share_an_expiry_and_none_is_late() {
+    let now = 1001 * MS;
+    assert_eq!(next_expiry(now, now + 300 * US), now + 300 * US);
+    assert_eq!(next_expiry(now, now + 4 * MS), now + 4 * MS);
+    for deadline in [1008 * MS, 1009 * MS, 1012 * MS - 1] {
+        assert_eq!(next_expiry(now, deadline), 1008 * MS);
+    }
+    assert_eq!(next_expiry(1008 * MS, 1009 * MS), 1009 * MS);
 }

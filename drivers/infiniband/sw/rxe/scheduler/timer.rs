@@ -5,7 +5,7 @@
 //! Starting a timer is costly, and an ACK moves or calls off most deadlines. So when the deadline
 //! moves later, the timer is left running. When it expires, it restarts itself for the new deadline.
 
-use super::QpTask;
+use super::{policy, QpTask};
 use crate::clock;
 use crate::engine::Signal;
 use kernel::impl_has_hr_timer;
@@ -50,8 +50,10 @@ impl QpTask {
         if deadline < self.expiry.read_once() {
             // Drop the old handle first, or it would cancel the new timer.
             *armed = None;
-            self.expiry.write_once(deadline);
-            *armed = Some(self.clone().start(between(clock::now(), deadline)));
+            let now = clock::now();
+            let expiry = policy::next_expiry(now, deadline);
+            self.expiry.write_once(expiry);
+            *armed = Some(self.clone().start(between(now, expiry)));
         }
     }
 }
@@ -66,8 +68,9 @@ impl HrTimerCallback for QpTask {
             NEVER => {}
             deadline if deadline <= now => Arc::from(this).signal(Signal::Work),
             deadline => {
-                this.expiry.write_once(deadline);
-                cx.forward_now(between(expired, deadline));
+                let expiry = policy::next_expiry(now, deadline);
+                this.expiry.write_once(expiry);
+                cx.forward_now(between(expired, expiry));
                 return HrTimerRestart::Restart;
             }
         }
