@@ -12,6 +12,10 @@ use crate::{Config, Nanos, Psn};
 /// What those RNR NAKs ask for: the longest wait, since a peer may have only a few RNR retries.
 pub(crate) const RNR_TIMER: RnrTimer = RnrTimer::new(0);
 
+/// A peer that comes back after an RNR NAK waits only this part of the first silence. That spares
+/// its retries, and yet lets a page that has come meanwhile be read.
+const LATER_SILENCE_DIVISOR: Nanos = 10;
+
 /// How far the two halves of a QP have got with what they receive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Position {
@@ -33,6 +37,8 @@ pub(crate) struct PageWait {
     /// An access has found its page missing since the end of the last advance.
     has_just_blocked: bool,
     planned_nak: Option<PlannedNak>,
+    /// Where the QP was stuck when it sent its latest RNR NAK.
+    last_nak: Option<Position>,
 }
 
 impl PageWait {
@@ -48,6 +54,8 @@ impl PageWait {
     pub(crate) fn on_advance(&mut self) {
         if !self.has_just_blocked {
             self.blocked_at = None;
+            // A later wait at the same position, as for a response that is lost twice, starts anew.
+            self.planned_nak = None;
         }
         self.has_just_blocked = false;
     }
@@ -62,10 +70,15 @@ impl PageWait {
                 // Sending two in each of the peer's waits covers the loss of one. A peer that is
                 // already waiting ignores the second.
                 nak.due_at = now.plus(RNR_TIMER.delay() / 2);
+                self.last_nak = Some(position);
                 true
             }
             _ => {
-                let due_at = now.plus(config.silent_page_wait);
+                let mut silence = config.silent_page_wait;
+                if self.last_nak == Some(position) {
+                    silence /= LATER_SILENCE_DIVISOR;
+                }
+                let due_at = now.plus(silence);
                 self.planned_nak = Some(PlannedNak { position, due_at });
                 false
             }

@@ -191,6 +191,36 @@ fn short_waits_do_not_add_up_to_an_rnr_nak() {
 }
 
 #[test]
+fn short_waits_to_repeat_one_response_draw_no_rnr_nak() {
+    let mut world = World::rc();
+    page_out(&mut world, 1, 100 * US);
+    world.backward.loss = 1.0;
+    let buffers = post(&mut world, WrOpcode::Read, 3000);
+    world.run_for(500 * MS, |_| {});
+    assert_eq!(world.ends[1].node.counted(Count::RnrSent), 0);
+
+    world.backward.loss = 0.0;
+    world.complete();
+    assert_succeeded(&world, buffers);
+}
+
+#[test]
+fn a_repeated_read_that_was_put_off_is_answered_once_its_page_is_quick() {
+    let mut world = World::rc();
+    world.backward.drop_first(1, psn(0));
+    let buffers = post(&mut world, WrOpcode::Read, 3000);
+    world.run_for(30 * US, |_| {});
+    page_out(&mut world, 1, 300 * MS);
+    world.run_for(400 * MS, |_| {});
+    assert_eq!(world.ends[1].node.counted(Count::RnrSent), 1);
+
+    page_out(&mut world, 1, 100 * US);
+    world.complete();
+    assert_succeeded(&world, buffers);
+    assert_eq!(world.ends[1].node.counted(Count::RnrSent), 1);
+}
+
+#[test]
 fn a_requester_with_few_rnr_retries_gives_a_slow_page_up() {
     let mut world = connect(Changes {
         rnr_retry: Some(2),
