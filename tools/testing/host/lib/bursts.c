@@ -2,6 +2,7 @@
 /*
  * Posts bursts of short WRITEs, with pauses of every length within them. The library leaves most
  * of their doorbells out. If it left out one too many, a burst's last request would never end.
+ * The QP is UC, since an RC QP's timer would find that request in the end.
  */
 #include <stdint.h>
 #include <stdio.h>
@@ -52,12 +53,14 @@ int main(void)
 	struct ibv_mr *to = ibv_reg_mr(pd, target, sizeof(target), ACCESS);
 	struct ibv_qp_init_attr init = {
 		.send_cq = cq, .recv_cq = cq, .cap = { LONGEST_BURST, 1, 1, 1 },
-		.qp_type = IBV_QPT_RC,
+		.qp_type = IBV_QPT_UC,
 	};
 	struct ibv_qp *qp = ibv_create_qp(pd, &init);
+	struct ibv_qp *peer = ibv_create_qp(pd, &init);
 
-	check(!qp, "create_qp");
-	connect_qp(qp, qp);
+	check(!qp || !peer, "create_qp");
+	connect_qp(qp, peer);
+	connect_qp(peer, qp);
 	for (uint32_t burst = 1; burst <= BURSTS; burst++) {
 		int last = rand() % LONGEST_BURST;
 		struct ibv_wc wc;
@@ -71,6 +74,9 @@ int main(void)
 		while (ibv_poll_cq(cq, 1, &wc) == 0)
 			;
 		check(wc.status, "the completion");
+		/* Nothing tells when an unreliable WRITE has been placed. */
+		while (__atomic_load_n(&target[last], __ATOMIC_ACQUIRE) != burst)
+			;
 		for (int place = 0; place <= last; place++)
 			check(target[place] != burst, "the data");
 	}

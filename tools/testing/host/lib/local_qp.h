@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* RC QPs whose peers are on the same device. */
+/* Connected QPs whose peers are on the same device. */
 #ifndef LOCAL_QP_H
 #define LOCAL_QP_H
 
@@ -40,8 +40,12 @@ static inline int rc_mask(enum ibv_qp_state state)
 	return IBV_QP_STATE | masks[state];
 }
 
+#define ONLY_RC (IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER | IBV_QP_TIMEOUT | \
+		 IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC)
+
 static inline void connect_qp(struct ibv_qp *qp, const struct ibv_qp *peer)
 {
+	int left_out = qp->qp_type == IBV_QPT_RC ? 0 : ONLY_RC;
 	struct ibv_qp_attr attr = {
 		.dest_qp_num = peer->qp_num,
 		.port_num = 1, .qp_access_flags = ACCESS, .path_mtu = IBV_MTU_1024,
@@ -52,7 +56,7 @@ static inline void connect_qp(struct ibv_qp *qp, const struct ibv_qp *peer)
 
 	check(ibv_query_gid(qp->context, 1, 1, &attr.ah_attr.grh.dgid), "query_gid");
 	for (attr.qp_state = IBV_QPS_INIT; attr.qp_state <= IBV_QPS_RTS; attr.qp_state++)
-		check(ibv_modify_qp(qp, &attr, rc_mask(attr.qp_state)), "modify_qp");
+		check(ibv_modify_qp(qp, &attr, rc_mask(attr.qp_state) & ~left_out), "modify_qp");
 }
 
 #endif
