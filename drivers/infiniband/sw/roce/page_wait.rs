@@ -16,6 +16,9 @@ pub(crate) const RNR_TIMER: RnrTimer = RnrTimer::new(0);
 /// its retries, and yet lets a page that has come meanwhile be read.
 const LATER_SILENCE_DIVISOR: Nanos = 10;
 
+/// An advance may get by without the missing page. Only a longer pause calls a planned NAK off.
+const LONGEST_PAUSE: Nanos = 20_000_000;
+
 /// How far the two halves of a QP have got with what they receive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Position {
@@ -34,6 +37,8 @@ struct PlannedNak {
 pub(crate) struct PageWait {
     /// When an access last found its page missing, while the wait for pages lasts.
     blocked_at: Option<Nanos>,
+    /// The same, whether or not the wait still lasts.
+    last_block: Nanos,
     /// An access has found its page missing since the end of the last advance.
     has_just_blocked: bool,
     planned_nak: Option<PlannedNak>,
@@ -45,6 +50,12 @@ impl PageWait {
     /// An access has found its page missing. Returns how much longer the wait has lasted by now.
     pub(crate) fn on_blocked(&mut self, now: Nanos) -> Nanos {
         self.has_just_blocked = true;
+        let has_paused = now.saturating_sub(self.last_block) > LONGEST_PAUSE;
+        if self.blocked_at.is_none() && has_paused {
+            // A later wait at the same position, as for a response that is lost twice, starts anew.
+            self.planned_nak = None;
+        }
+        self.last_block = now;
         let previous = self.blocked_at.replace(now).unwrap_or(now);
         now.saturating_sub(previous)
     }
@@ -54,8 +65,6 @@ impl PageWait {
     pub(crate) fn on_advance(&mut self) {
         if !self.has_just_blocked {
             self.blocked_at = None;
-            // A later wait at the same position, as for a response that is lost twice, starts anew.
-            self.planned_nak = None;
         }
         self.has_just_blocked = false;
     }
