@@ -35,10 +35,10 @@ struct PlannedNak {
 
 #[derive(Debug, Default)]
 pub(crate) struct PageWait {
-    /// When an access last found its page missing, while the wait for pages lasts.
-    blocked_at: Option<Nanos>,
-    /// The same, whether or not the wait still lasts.
-    last_block: Nanos,
+    /// When an access last found its page missing.
+    blocked_at: Nanos,
+    /// No advance has got by without blocking since then.
+    is_waiting: bool,
     /// An access has found its page missing since the end of the last advance.
     has_just_blocked: bool,
     planned_nak: Option<PlannedNak>,
@@ -50,21 +50,24 @@ impl PageWait {
     /// An access has found its page missing. Returns how much longer the wait has lasted by now.
     pub(crate) fn on_blocked(&mut self, now: Nanos) -> Nanos {
         self.has_just_blocked = true;
-        let has_paused = now.saturating_sub(self.last_block) > LONGEST_PAUSE;
-        if self.blocked_at.is_none() && has_paused {
+        let passed = now.saturating_sub(self.blocked_at);
+        self.blocked_at = now;
+        if self.is_waiting {
+            return passed;
+        }
+        self.is_waiting = true;
+        if passed > LONGEST_PAUSE {
             // A later wait at the same position, as for a response that is lost twice, starts anew.
             self.planned_nak = None;
         }
-        self.last_block = now;
-        let previous = self.blocked_at.replace(now).unwrap_or(now);
-        now.saturating_sub(previous)
+        0
     }
 
     /// The QP has advanced. That ends the wait, unless an access has just blocked again.
     #[inline]
     pub(crate) fn on_advance(&mut self) {
         if !self.has_just_blocked {
-            self.blocked_at = None;
+            self.is_waiting = false;
         }
         self.has_just_blocked = false;
     }
