@@ -8,10 +8,9 @@
 
 use crate::abi::{Context, Qp};
 use crate::init;
-use crate::lock::Lock;
 use crate::provider::Original;
 use crate::records::Records;
-use crate::ring::Ring;
+use crate::ring::{AtomicRing, Ring};
 use core::ffi::{c_int, c_void};
 
 type Write = unsafe extern "C" fn(c_int, *const c_void, usize) -> isize;
@@ -22,7 +21,7 @@ const WQE_SIZE: u32 = 56;
 
 static WRITE: Original<Write> = Original::new();
 /// By the [`key`] of their QP.
-static SEND_RINGS: Records<Lock<Option<Ring>>> = Records::new();
+static SEND_RINGS: Records<AtomicRing> = Records::new();
 
 /// `struct ib_uverbs_cmd_hdr`, and `struct ib_uverbs_post_send` with no requests.
 #[repr(C)]
@@ -54,8 +53,8 @@ pub unsafe fn intercept() {
 pub fn add_qp(qp: &Qp, send_ring: Option<Ring>) {
     // SAFETY: A QP's context is open.
     let file = unsafe { (*qp.context).cmd_fd };
-    let record = SEND_RINGS.get_or_insert(key(file, qp.handle), || Lock::new(None));
-    *record.lock() = send_ring;
+    let record = SEND_RINGS.get_or_insert(key(file, qp.handle), AtomicRing::new);
+    record.replace(send_ring);
 }
 
 fn is_waived(file: c_int, doorbell: &Doorbell) -> bool {
@@ -65,8 +64,7 @@ fn is_waived(file: c_int, doorbell: &Doorbell) -> bool {
     let Some(record) = SEND_RINGS.get(key(file, doorbell.qp_handle)) else {
         return false;
     };
-    let send_ring = *record.lock();
-    send_ring.is_some_and(|ring| !ring.needs_doorbell())
+    record.get().is_some_and(|ring| !ring.needs_doorbell())
 }
 
 unsafe extern "C" fn write(file: c_int, bytes: *const c_void, length: usize) -> isize {

@@ -24,14 +24,33 @@ static MMAP: Original<Mmap> = Original::new();
 static WATCH: Lock<()> = Lock::new(());
 static WATCHED_THREAD: AtomicU64 = AtomicU64::new(0);
 /// That thread's last mapping, and the one before it.
-static LAST: AtomicPtr<c_void> = AtomicPtr::new(ptr::null_mut());
-static LAST_BUT_ONE: AtomicPtr<c_void> = AtomicPtr::new(ptr::null_mut());
+static LAST: AtomicRing = AtomicRing::new();
+static LAST_BUT_ONE: AtomicRing = AtomicRing::new();
 
 /// A ring. It is used only while its QP or SRQ has it mapped.
 #[derive(Clone, Copy)]
 pub struct Ring(NonNull<c_void>);
 
+/// A place for a ring, which threads use without a lock.
+pub struct AtomicRing(AtomicPtr<c_void>);
+
+impl AtomicRing {
+    pub const fn new() -> Self {
+        Self(AtomicPtr::new(ptr::null_mut()))
+    }
+
+    pub fn get(&self) -> Option<Ring> {
+        NonNull::new(self.0.load(Ordering::Acquire)).map(Ring)
+    }
+
+    pub fn replace(&self, ring: Option<Ring>) -> Option<Ring> {
+        let mapping = ring.map_or(ptr::null_mut(), |ring| ring.0.as_ptr());
+        NonNull::new(self.0.swap(mapping, Ordering::AcqRel)).map(Ring)
+    }
+}
+
 /// The rings that one call of the provider has mapped.
+#[derive(Default)]
 pub struct Mapped {
     pub last: Option<Ring>,
     pub last_but_one: Option<Ring>,
@@ -65,8 +84,8 @@ pub unsafe fn intercept() {
 pub unsafe fn reset_locks() {
     // SAFETY: The caller vouches for it.
     unsafe { WATCH.reset(()) };
-    LAST.store(ptr::null_mut(), Ordering::Relaxed);
-    LAST_BUT_ONE.store(ptr::null_mut(), Ordering::Relaxed);
+    LAST.replace(None);
+    LAST_BUT_ONE.replace(None);
     WATCHED_THREAD.store(0, Ordering::Relaxed);
 }
 
@@ -83,7 +102,8 @@ unsafe extern "C" fn mmap(
     // SAFETY: It has no precondition.
     let is_watched = WATCHED_THREAD.load(Ordering::Relaxed) == unsafe { libc::pthread_self() };
     if is_watched && mapping != libc::MAP_FAILED {
-        LAST_BUT_ONE.store(LAST.swap(mapping, Ordering::Relaxed), Ordering::Relaxed);
+        let previous = LAST.replace(NonNull::new(mapping).map(Ring));
+        LAST_BUT_ONE.replace(previous);
     }
     mapping
 }
@@ -96,17 +116,15 @@ pub fn mapped_by(call: impl FnOnce() -> bool) -> Mapped {
     WATCHED_THREAD.store(unsafe { libc::pthread_self() }, Ordering::Relaxed);
     let has_succeeded = call();
     WATCHED_THREAD.store(0, Ordering::Relaxed);
-    let take = |mapping: &AtomicPtr<c_void>| {
-        let ring = Ring(NonNull::new(
-            mapping.swap(ptr::null_mut(), Ordering::Relaxed),
-        )?);
-        // After a failure the provider has unmapped it again.
-        has_succeeded.then_some(ring)
+    let mapped = Mapped {
+        last: LAST.replace(None),
+        last_but_one: LAST_BUT_ONE.replace(None),
     };
-    Mapped {
-        last: take(&LAST),
-        last_but_one: take(&LAST_BUT_ONE),
+    if !has_succeeded {
+        // The provider has unmapped them again.
+        return Mapped::default();
     }
+    mapped
 }
 
 impl Ring {
