@@ -75,6 +75,24 @@ TEST(a_sleep_is_never_short)
 	}
 }
 
+/* The scheduler charges tasks by the same clock. */
+TEST(cpu_time_is_finer_than_a_tick)
+{
+	long long finest = NSEC_PER_SEC;
+
+	for (int round = 0; round < 100; round++) {
+		long long start = library_time(CLOCK_THREAD_CPUTIME_ID);
+		long long step;
+
+		do {
+			step = library_time(CLOCK_THREAD_CPUTIME_ID) - start;
+		} while (step == 0);
+		if (step < finest)
+			finest = step;
+	}
+	CHECK(finest < NSEC_PER_SEC / 1000);
+}
+
 TEST(the_older_calls_agree)
 {
 	time_t seconds = time(NULL);
