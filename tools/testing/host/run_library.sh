@@ -62,5 +62,6 @@ test_case ThreadSanitizer polls run ./poller_tsan
 test_case "ThreadSanitizer, in strict mode" polls run --strict ./poller_tsan
 test_case "with the tree's rdma-core" polls in_tree ./poller
 test_case "no request is left without a doorbell" prints '^3000 bursts' run ./bursts
+test_case "nor when the worker shares its CPU" prints '^3000 bursts' run --cpus 1 ./bursts
 test_case "an rdma-core on LD_LIBRARY_PATH" covers_own_rdma_core
 test_case "the library loads with glibc 2.14" needs_no_new_glibc

@@ -26,8 +26,9 @@ impl Site {
 
 /// The offsets of the marks in a ring's header. They lie in the padding of `struct rxe_queue_buf`.
 pub mod offset {
-    /// Written by the driver, in a send ring: it is bound to look at the ring again. So a post needs
-    /// no doorbell, unless the ring then holds more requests than this. It is 0 in strict mode.
+    /// Written by the driver, in a send ring: it is bound to look at the ring again. So an unsignaled
+    /// post needs no doorbell, unless the ring then holds more requests than this. It is 0 in strict
+    /// mode.
     ///
     /// The driver clears it and then looks, and the library posts and then reads it. Each needs a
     /// full barrier in between.

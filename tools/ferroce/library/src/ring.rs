@@ -15,9 +15,15 @@ type Mmap =
     unsafe extern "C" fn(*mut c_void, usize, c_int, c_int, c_int, libc::off_t) -> *mut c_void;
 
 // The offsets of the fields of `struct rxe_queue_buf`.
+const LOG2_ELEM_SIZE: usize = 0;
 const INDEX_MASK: usize = 4;
 const PRODUCER_INDEX: usize = 128;
 const CONSUMER_INDEX: usize = 256;
+const DATA: usize = 384;
+
+/// The offset of the flags in `struct rxe_send_wqe`.
+const SEND_FLAGS: usize = 16;
+const IBV_SEND_SIGNALED: u32 = 1 << 1;
 
 static MMAP: Original<Mmap> = Original::new();
 /// Held by the thread whose mappings are being watched.
@@ -129,7 +135,7 @@ pub fn mapped_by(call: impl FnOnce() -> bool) -> Mapped {
 
 impl Ring {
     fn word(&self, offset: usize) -> &AtomicU32 {
-        // SAFETY: The ring is mapped, and each offset is that of a word of its header or its sites.
+        // SAFETY: The ring is mapped, and each offset is that of a word within it.
         unsafe { self.0.byte_add(offset).cast().as_ref() }
     }
 
@@ -149,7 +155,13 @@ impl Ring {
         fence(Ordering::SeqCst);
         let waiver = self.load(offset::DOORBELL_WAIVER);
         let posted = self.load(INDEX_MASK) - self.room();
-        waiver == 0 || posted > waiver
+        waiver == 0 || posted > waiver || self.is_latest_signaled()
+    }
+
+    fn is_latest_signaled(&self) -> bool {
+        let slot = self.load(PRODUCER_INDEX).wrapping_sub(1) & self.load(INDEX_MASK);
+        let entry = DATA + ((slot as usize) << self.load(LOG2_ELEM_SIZE));
+        self.load(entry + SEND_FLAGS) & IBV_SEND_SIGNALED != 0
     }
 
     /// Marks the slots at `places` after the last posted request with `site`, as far as they are free.

@@ -2,7 +2,8 @@
 /*
  * Posts bursts of short WRITEs, with pauses of every length within them. The library leaves most
  * of their doorbells out. If it left out one too many, a burst's last request would never end.
- * The QP is UC, since an RC QP's timer would find that request in the end.
+ * The QP is UC, since an RC QP's timer would find that request in the end. Every other burst ends
+ * with an unsignaled request, since a signaled one always gets its doorbell.
  */
 #include <stdint.h>
 #include <stdio.h>
@@ -52,7 +53,7 @@ int main(void)
 	struct ibv_mr *from = ibv_reg_mr(pd, source, sizeof(source), ACCESS);
 	struct ibv_mr *to = ibv_reg_mr(pd, target, sizeof(target), ACCESS);
 	struct ibv_qp_init_attr init = {
-		.send_cq = cq, .recv_cq = cq, .cap = { LONGEST_BURST, 1, 1, 1 },
+		.send_cq = cq, .recv_cq = cq, .cap = { LONGEST_BURST + 1, 1, 1, 1 },
 		.qp_type = IBV_QPT_UC,
 	};
 	struct ibv_qp *qp = ibv_create_qp(pd, &init);
@@ -63,20 +64,24 @@ int main(void)
 	connect_qp(peer, qp);
 	for (uint32_t burst = 1; burst <= BURSTS; burst++) {
 		int last = rand() % LONGEST_BURST;
+		int last_flags = burst % 2 ? IBV_SEND_SIGNALED : 0;
 		struct ibv_wc wc;
 
 		for (int place = 0; place <= last; place++) {
 			source[place] = burst;
 			if (place == last || rand() % 32 == 0)
 				pause_at_random();
-			post(qp, from, to, place, place == last ? IBV_SEND_SIGNALED : 0);
+			post(qp, from, to, place, place == last ? last_flags : 0);
 		}
-		while (ibv_poll_cq(cq, 1, &wc) == 0)
-			;
-		check(wc.status, "the completion");
 		/* Nothing tells when an unreliable WRITE has been placed. */
 		while (__atomic_load_n(&target[last], __ATOMIC_ACQUIRE) != burst)
 			;
+		/* Only a completion frees the places of the requests before it. */
+		if (!last_flags)
+			post(qp, from, to, last, IBV_SEND_SIGNALED);
+		while (ibv_poll_cq(cq, 1, &wc) == 0)
+			;
+		check(wc.status, "the completion");
 		for (int place = 0; place <= last; place++)
 			check(target[place] != burst, "the data");
 	}

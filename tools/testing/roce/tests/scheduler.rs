@@ -117,6 +117,8 @@ fn situations() -> Vec<(Budget, Pending, Decision)> {
                 is_lossy: random.chance(0.3),
             },
             is_stream: random.chance(0.3),
+            can_posts_wait: random.chance(0.3),
+            are_cpus_busy: random.chance(0.3),
             is_paging_in: random.chance(0.2),
         };
         situations.push((budget, pending, decide(&budget, &pending)));
@@ -150,6 +152,39 @@ fn bulk_and_streams_go_to_a_worker() {
     assert_eq!(steps(waiting(64)), only_workers);
     assert_eq!(steps(message(16 << 10)), only_workers);
     assert_eq!(steps(stream), only_workers);
+}
+
+#[test]
+fn on_busy_cpus_a_poster_sends_its_stream_in_batches() {
+    let signaled = Pending {
+        is_stream: true,
+        are_cpus_busy: true,
+        ..news()
+    };
+    let unsignaled = Pending {
+        can_posts_wait: true,
+        ..signaled
+    };
+    let costly = |caller| Budget {
+        wake_up_cost: 20,
+        ..fresh(caller)
+    };
+    assert_eq!(decide(&costly(Doorbell), &unsignaled), CollectPosts);
+    assert_eq!(decide(&costly(Doorbell), &signaled), Step(128));
+    assert_eq!(decide(&costly(Worker), &unsignaled), Step(128));
+    assert_eq!(decide(&fresh(Doorbell), &unsignaled), WakeWorker);
+}
+
+#[test]
+fn only_the_posts_of_a_stream_are_collected() {
+    for (budget, pending, decision) in situations() {
+        if decision == CollectPosts {
+            assert_eq!(budget.caller, Doorbell);
+            assert!(pending.is_stream && pending.can_posts_wait, "{pending:?}");
+            assert_eq!(pending.waiting_packets, 0);
+            assert!(pending.arrival.is_none());
+        }
+    }
 }
 
 #[test]

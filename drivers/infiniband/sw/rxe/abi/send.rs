@@ -157,6 +157,12 @@ pub(crate) fn id(slot: &[u8]) -> u64 {
     field::u64(slot, offset::WR_ID)
 }
 
+/// Whether the request asks for a completion. `slot` need only reach to the end of the flags.
+#[inline]
+pub(crate) fn is_signaled(slot: &[u8]) -> bool {
+    field::u32(slot, offset::SEND_FLAGS) & flag::SIGNALED != 0
+}
+
 /// The offset of the remote key, if a request with `opcode` has one.
 #[inline]
 fn rkey_offset(opcode: &WrOpcode) -> Option<usize> {

@@ -131,7 +131,19 @@ impl SendQueue {
         }
     }
 
-    /// Tells the poster that its doorbells are not needed, unless the queue should grow.
+    /// Whether the latest request is one that its poster cannot be waiting for, and need not ring for.
+    #[inline]
+    pub(crate) fn can_posts_wait(&self) -> bool {
+        if !self.may_waive_doorbells || self.signal_all || self.posted() == 0 {
+            return false;
+        }
+        let mut start = [0; offset::EX];
+        let latest = self.ring.producer().wrapping_sub(1);
+        self.ring.read(latest, &mut start);
+        !send::is_signaled(&start)
+    }
+
+    /// Tells the poster that unsignaled requests need no doorbell, unless the queue should grow.
     ///
     /// The QP must not become idle before it [requires them](Self::require_doorbells) again.
     #[inline]

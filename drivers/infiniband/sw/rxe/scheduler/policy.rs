@@ -99,6 +99,10 @@ pub(crate) struct Pending {
     pub(crate) flight: Flight,
     /// The QP's messages are a [stream](super::stream).
     pub(crate) is_stream: bool,
+    /// The only news is of posts, the last of which is unsignaled.
+    pub(crate) can_posts_wait: bool,
+    /// Workers have lately had to wait for a CPU.
+    pub(crate) are_cpus_busy: bool,
     /// A fault worker is waiting for the QP's pages.
     pub(crate) is_paging_in: bool,
 }
@@ -111,6 +115,8 @@ pub(crate) enum Decision {
     Idle,
     /// Leave the arrival in the inbox, until more packets come or a moment has passed.
     Collect,
+    /// Leave the posts in the ring, until a signaled one comes or a moment has passed.
+    CollectPosts,
     /// Look again after a while, since a fault worker is still fetching the QP's pages.
     BackOff,
     /// Let the waiting task have the CPU, and then go on.
@@ -142,6 +148,12 @@ pub(crate) fn decide(budget: &Budget, pending: &Pending) -> Decision {
         }
         return Decision::WakeWorker;
     }
+    if keeps_stream(budget, pending) {
+        if pending.can_posts_wait && !has_received {
+            return Decision::CollectPosts;
+        }
+        return Decision::Step(STEP_PACKETS);
+    }
     if !budget.caller.is_worker() && (pending.is_stream || has_bulk_to_receive(budget, pending)) {
         return Decision::WakeWorker;
     }
@@ -152,6 +164,17 @@ pub(crate) fn decide(budget: &Budget, pending: &Pending) -> Decision {
         return Decision::WakeWorker;
     }
     Decision::Step(budget.bulk_packets().saturating_sub(1).min(STEP_PACKETS))
+}
+
+/// Whether a poster should send its stream itself, in batches.
+///
+/// A worker that shares the poster's CPU either interrupts it after each post, or waits for a whole
+/// time slice. In User-Mode Linux, doing without it makes 64-byte SENDs to a polling peer five times
+/// as fast. Where wake-ups are cheap, it has shown no gain.
+#[inline]
+fn keeps_stream(budget: &Budget, pending: &Pending) -> bool {
+    let is_worker_dear = budget.wake_up_cost > 1 && pending.are_cpus_busy;
+    budget.caller == Caller::Doorbell && pending.is_stream && is_worker_dear
 }
 
 /// Whether there is so much to receive that a worker should do it.

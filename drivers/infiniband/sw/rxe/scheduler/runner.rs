@@ -21,6 +21,8 @@ const BACK_OFF: Nanos = 2_000_000;
 /// The longest that a packet waits for the rest of its message. With a shorter wait, a busy QP's timer
 /// would interrupt more often.
 const COLLECT: Nanos = 8_000_000;
+/// The longest that an unsignaled request waits for the ones that follow it.
+const COLLECT_POSTS: Nanos = 250_000;
 
 pub(super) struct Runner<'a> {
     /// The QP that the caller came for.
@@ -120,23 +122,30 @@ impl<'a> Runner<'a> {
         // What our last step left undone. It is `None` before the first step of each turn.
         let mut left = None::<Progress>;
         loop {
-            let has_news = left.is_none() || guard.has_signals();
+            let has_signals = guard.has_signals();
             let Some(owned) = guard.as_mut() else {
                 discard_packets(task, guard);
                 return;
             };
+            let sends = &mut owned.engine.resources.queues.sends;
+            let is_stream = owned.stream.is_flowing(now);
+            let are_cpus_busy = task.scheduler.are_cpus_busy(now);
             let pending = Pending {
-                has_news,
+                has_news: left.is_none() || has_signals,
                 waiting_packets: owned.engine.backlog.packets(&task.inbox),
                 arrival: arrival.as_ref().map(describe),
                 left: left.unwrap_or_default(),
                 flight: owned.engine.transport.flight(now),
-                is_stream: owned.stream.is_flowing(now),
+                is_stream,
+                can_posts_wait: is_stream
+                    && are_cpus_busy
+                    && !has_signals
+                    && sends.can_posts_wait(),
+                are_cpus_busy,
                 is_paging_in: task.is_paging_in.read_once(),
             };
 
             let decision = policy::decide(&self.budget, &pending);
-            let sends = &mut owned.engine.resources.queues.sends;
             if decision == Decision::Idle && sends.require_doorbells() {
                 // A request may have been posted since the last step, with no doorbell.
                 now = clock::now();
@@ -155,9 +164,10 @@ impl<'a> Runner<'a> {
             match decision {
                 Decision::Step(_) => {}
                 Decision::Idle => task.set_timer(&mut owned.timer, pending.left.deadline),
-                Decision::Collect => {
-                    let deadline = now.saturating_add(COLLECT).min(task.deadline.read_once());
-                    task.set_timer(&mut owned.timer, Some(deadline));
+                Decision::Collect => task.run_by(&mut owned.timer, now.saturating_add(COLLECT)),
+                Decision::CollectPosts => {
+                    sends.waive_doorbells();
+                    task.run_by(&mut owned.timer, now.saturating_add(COLLECT_POSTS));
                 }
                 Decision::BackOff => self.back_off(task, owned),
                 // Only our own QP waits for us: others must not depend on this worker's priority.

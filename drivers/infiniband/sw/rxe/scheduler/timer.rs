@@ -36,6 +36,13 @@ impl_has_hr_timer! {
 }
 
 impl QpTask {
+    /// Brings the QP's deadline forward to `latest`, unless it is earlier. Only its owner may call this.
+    #[inline]
+    pub(super) fn run_by(self: &Arc<Self>, armed: &mut Option<Armed>, latest: Nanos) {
+        let deadline = latest.min(self.deadline.read_once());
+        self.set_timer(armed, Some(deadline));
+    }
+
     /// Makes the QP run by `deadline`, if there is one. Only its owner may call this.
     #[inline]
     pub(super) fn set_timer(self: &Arc<Self>, armed: &mut Option<Armed>, deadline: Option<Nanos>) {

@@ -9,7 +9,7 @@
 
 use super::policy::Caller;
 use super::timer::NEVER;
-use super::QpTask;
+use super::{QpTask, Scheduler};
 use crate::clock;
 use crate::counters::Count;
 use kernel::sync::Arc;
@@ -25,6 +25,14 @@ pub(super) const FAULT_WORK: u64 = 1;
 const LATE: Nanos = 1_000_000;
 /// For this long afterwards, the CPUs are taken to be busy.
 const BUSY: Nanos = 100_000_000;
+
+impl Scheduler {
+    /// Whether a worker is expected to find no idle CPU.
+    #[inline]
+    pub(super) fn are_cpus_busy(&self, now: Nanos) -> bool {
+        now < self.busy_until.read_once()
+    }
+}
 
 impl QpTask {
     /// Has a worker run the QP. This may be called in any context.
@@ -45,7 +53,7 @@ impl QpTask {
             self.wake_worker();
             return;
         };
-        if now >= self.scheduler.busy_until.read_once() {
+        if !self.scheduler.are_cpus_busy(now) {
             if self.handed_over.read_once() == NEVER {
                 self.handed_over.write_once(now);
             }

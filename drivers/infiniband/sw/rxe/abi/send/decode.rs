@@ -4,7 +4,7 @@
 
 use super::super::field;
 use super::super::sge::Sges;
-use super::{flag, id, offset, opcode, rkey_offset, ATOMIC_WRITE_LEN};
+use super::{flag, id, is_signaled, offset, opcode, rkey_offset, ATOMIC_WRITE_LEN};
 use super::{Bind, Data, Limits, Operand, SendWqe, Vector};
 use roce::{Atomic, Fault, Flush, ImmOrInv, Local, Qpn, Reason, Request, Rkey, WrOpcode};
 
@@ -31,7 +31,7 @@ impl SendWqe {
         }
         let wqe = Self {
             id: id(slot),
-            signaled: flags & flag::SIGNALED != 0,
+            signaled: is_signaled(slot),
             request,
             operand: decode_operand(slot, &opcode),
         };
