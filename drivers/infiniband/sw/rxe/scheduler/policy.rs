@@ -169,7 +169,7 @@ pub(crate) fn decide(budget: &Budget, pending: &Pending) -> Decision {
 /// Whether a poster should send its stream itself, in batches.
 ///
 /// A worker that shares the poster's CPU either interrupts it after each post, or waits for a whole
-/// time slice. In User-Mode Linux, doing without it makes 64-byte SENDs to a polling peer five times
+/// time slice. In User-Mode Linux, doing without it makes 64-byte SENDs to a polling peer nine times
 /// as fast. Where wake-ups are cheap, it has shown no gain.
 #[inline]
 fn keeps_stream(budget: &Budget, pending: &Pending) -> bool {
